@@ -1,0 +1,107 @@
+"""A case: what an operation is given, and how that lies in memory."""
+
+import typing
+from dataclasses import dataclass, fields, replace
+from typing import Any, Literal
+
+from harness.errors import BadInput, require_one_of
+from harness.op import Op, Params
+from harness.probes.layouts import LAYOUTS
+from harness.probes.poison import POISONS
+
+ALL = "all"
+
+
+@dataclass(frozen=True)
+class Case:
+    """Its id lists all that differs from the defaults, so `parse` can rebuild any case from it."""
+
+    params: Params
+    views: tuple[tuple[str, str], ...] = ()  # (an argument or ALL, a layout)
+    poison: str | None = None  # what fills everything that is not live, fresh allocations included
+    guards: bool = False  # whether each tensor lies between two bands of poison
+    seed: int = 0
+
+    @property
+    def id(self) -> str:
+        first, *others = fields(self.params)
+        shown = [first, *(f for f in others if getattr(self.params, f.name) != f.default)]
+        return ",".join(
+            [self._setting(f.name) for f in shown]
+            + [f"{name}:{layout}" for name, layout in self.views]
+            + self._conditions()
+        )
+
+    def layouts(self, op: Op[Any]) -> dict[str, str]:
+        """The layout of each argument that is not contiguous."""
+        return {
+            name: layout
+            for target, layout in self.views
+            for name, argument in op.arguments.items()
+            if target in (name, ALL) and LAYOUTS[layout].fits(argument)
+        }
+
+    def traits(self, op: Op[Any]) -> set[str]:
+        """Everything about this case that a known failure can name."""
+        return {
+            *(self._setting(f.name) for f in fields(self.params)),
+            *(f"{name}:{layout}" for name, layout in self.layouts(op).items()),
+            *self._conditions(),
+            *self.params.traits(),
+        }
+
+    @classmethod
+    def parse(cls, text: str, op: Op[Any]) -> "Case":
+        params = type(op.cases.typical)
+        types = typing.get_type_hints(params)
+        case, settings = cls(params()), {}
+        for part in text.split(","):
+            if part == "guards":
+                case = replace(case, guards=True)
+            elif ":" in part:
+                case = replace(case, views=(*case.views, _parse_view(part, op)))
+            else:
+                name, _, value = part.partition("=")
+                require_one_of([*types, "poison"], name, f"parameter of {op.name}")
+                if name == "poison":
+                    require_one_of(POISONS, value, "poison")
+                    case = replace(case, poison=value)
+                else:
+                    settings[name] = _parse_value(name, value, types[name])
+        return replace(case, params=params(**settings))
+
+    def _setting(self, name: str) -> str:
+        value = getattr(self.params, name)
+        if isinstance(value, tuple):
+            return f"{name}={'+'.join(map(str, value))}"
+        return f"{name}={value:g}" if isinstance(value, float) else f"{name}={str(value).lower()}"
+
+    def _conditions(self) -> list[str]:
+        return [f"poison={self.poison}"] * bool(self.poison) + ["guards"] * self.guards
+
+
+def _parse_view(text: str, op: Op[Any]) -> tuple[str, str]:
+    name, _, layout = text.partition(":")
+    require_one_of([*op.arguments, ALL], name, f"argument of {op.name}")
+    fitting = [
+        key for key in LAYOUTS if name == ALL or LAYOUTS[key].fits(op.arguments[name])
+    ]
+    require_one_of(fitting, layout, f"layout for {name}")
+    return name, layout
+
+
+def _parse_value(name: str, text: str, kind: Any) -> Any:
+    if typing.get_origin(kind) is Literal:
+        require_one_of(typing.get_args(kind), text, name)
+        return text
+    if kind is bool:
+        require_one_of(["true", "false"], text, name)
+        return text == "true"
+    if text == "none" and type(None) in typing.get_args(kind):
+        return None
+    try:
+        if typing.get_origin(kind) is tuple:
+            return tuple(int(item) for item in text.split("+") if item)
+        return int(text) if kind is int else float(text)
+    except ValueError:
+        raise BadInput(f"{name} cannot be {text!r}. Give a number, or a list as 9+0+5.") from None

@@ -1,0 +1,135 @@
+"""The one rule for how far a result may be from the oracle's.
+
+The oracle is the reference in float64, on the very values that the backend was given. The baseline
+is the reference on the same values in their own types, with float32 arithmetic. It stands for a
+correct kernel, so its distance from the oracle is what rounding costs on this input.
+
+Each row (the last axis) gets its own bound, so that one bad row cannot hide in a mean: MARGIN times
+the largest of
+
+- the baseline's worst error in that row;
+- the mean of those over the head's rows, since the baseline can be lucky in any one;
+- one rounding of the row's largest element, since it can be lucky in all of a small tensor.
+"""
+
+from collections.abc import Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from harness.op import Op
+
+# A correct kernel rounds in other places than the baseline, and often in more of them.
+# docs/checks.md has the share of the bound that correct kernels use, and that faults do.
+MARGIN = 8
+# Chips compute exp, log and rsqrt to within a few float32 steps, where the baseline's are exact
+# to one. So no result is taken to be more precise than this.
+FINEST_PRECISION = 4 * torch.finfo(torch.float32).eps
+# Chips may flush anything smaller to zero.
+SMALLEST_NORMAL = torch.finfo(torch.float32).tiny
+TF32_BITS, FP8_BITS = 10, 3  # of mantissa
+
+
+@dataclass(frozen=True)
+class Expected:
+    """The right value of a written argument, where it is defined."""
+
+    value: Tensor  # float64
+    bound: Tensor  # one per row
+
+    def error(self, got: Tensor) -> Tensor:
+        """Each element's error, as a share of its bound: up to 1 is right."""
+        got = got.double()
+        same = (got == self.value) | (got.isnan() & self.value.isnan())
+        share = ((got - self.value).abs() / self.bound).nan_to_num(torch.inf, torch.inf)
+        return share.masked_fill(same, 0)
+
+
+def expect(
+    op: Op[Any], args: Mapping[str, Any], defined: Mapping[str, Tensor], computes_in: str | None
+) -> dict[str, Expected]:
+    """What `op` should write, given `args`."""
+    operands = _operand_type(op, args, computes_in)
+    oracle = _run_reference(op, args, torch.float64)
+    with RoundedOperands(operands) if operands else nullcontext():
+        baseline = _run_reference(op, args, None)
+    expected = {}
+    for name, mask in defined.items():
+        # Half a step is between a quarter and a half of eps, relative to the value.
+        precision = max(FINEST_PRECISION, _eps(args[name].dtype) / 4, _operand_eps(operands) / 4)
+        axes = op.arguments[name].axes
+        head_axis = axes.index("head") if "head" in axes[:-1] else None
+        bound = _bound(oracle[name], baseline[name], mask, head_axis, precision)
+        expected[name] = Expected(oracle[name], bound)
+    return expected
+
+
+def _bound(
+    oracle: Tensor, baseline: Tensor, defined: Tensor, head_axis: int | None, precision: float
+) -> Tensor:
+    compared = defined & oracle.isfinite()
+    row_error = (baseline.double() - oracle).abs().where(compared, 0).amax(-1, keepdim=True)
+    row_size = oracle.abs().where(compared, 0).amax(-1, keepdim=True)
+    within_head = [axis for axis in range(oracle.ndim) if axis != head_axis]
+    rows = compared.any(-1, keepdim=True).sum(within_head, keepdim=True)
+    head_error = row_error.sum(within_head, keepdim=True) / rows.clamp(min=1)
+    return MARGIN * row_error.maximum(head_error).maximum(precision * row_size) + SMALLEST_NORMAL
+
+
+def _run_reference(op: Op[Any], args: Mapping[str, Any], dtype: torch.dtype | None) -> dict[str, Any]:
+    own = dict(args)
+    for name, value in args.items():
+        if isinstance(value, Tensor) and value.is_floating_point():
+            own[name] = value.to(dtype, memory_format=torch.contiguous_format, copy=True)
+    op.invoke(op.reference, own)
+    return own
+
+
+class RoundedOperands(TorchFunctionMode):
+    """Make each `@` round its operands to `dtype`, as a matrix unit does.
+
+    For float32 that is tf32, and by truncation, which is what NVIDIA's units do by default.
+    """
+
+    def __init__(self, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.dtype = dtype
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        if func not in (Tensor.matmul, Tensor.__matmul__, torch.matmul):
+            return func(*args, **(kwargs or {}))
+        left, right = args
+        return (self._round(left) @ self._round(right)).to(left.dtype)
+
+    def _round(self, x: Tensor) -> Tensor:
+        if self.dtype.itemsize == 2:
+            return x.to(self.dtype).float()
+        # An fp8 kernel scales its operands into range, so only the mantissa is lost there too.
+        dropped = 23 - (TF32_BITS if self.dtype is torch.float32 else FP8_BITS)
+        return (x.float().view(torch.int32) >> dropped << dropped).view(torch.float32)
+
+
+def _operand_type(
+    op: Op[Any], args: Mapping[str, Any], computes_in: str | None
+) -> torch.dtype | None:
+    if computes_in == "fp8":
+        return torch.float8_e4m3fn
+    if op.matrix_units:
+        return next(args[name].dtype for name, a in op.arguments.items() if a.is_activation)
+    return None
+
+
+def _operand_eps(dtype: torch.dtype | None) -> float:
+    if dtype is torch.float32:
+        return 2 * 2.0**-TF32_BITS  # Truncation loses twice what rounding does.
+    return _eps(dtype) if dtype else 0
+
+
+def _eps(dtype: torch.dtype) -> float:
+    return torch.finfo(dtype).eps

@@ -1,0 +1,164 @@
+"""An operation's contract: all that the checks may know about it."""
+
+import inspect
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from enum import Enum, auto
+from functools import cached_property
+from typing import Any, Generic, Literal, TypeVar
+
+import torch
+from hypothesis.strategies import SearchStrategy
+from torch import Tensor
+
+from harness.errors import BadInput
+
+Dtype = Literal["bf16", "f16", "f32"]
+DTYPES = {"bf16": torch.bfloat16, "f16": torch.float16, "f32": torch.float32}
+NONE = -1  # the slot that means "none"
+MAX_SIZE = 16384  # of any one parameter
+MAX_ELEMENTS = 2**28  # of any one tensor
+
+
+class Role(Enum):
+    INPUT = auto()
+    INDEX = auto()  # an input of integers or flags, whose values must stay in range
+    OUTPUT = auto()  # any of it may be written, and only the defined part is compared
+    STATE = auto()  # updated in place: only the defined part may be written
+
+
+@dataclass(frozen=True)
+class Argument:
+    """A tensor argument. Layouts and failure messages go by the names of its axes."""
+
+    role: Role
+    axes: tuple[str, ...]
+    slots_of: str | None = None  # for a table of slots, the pool that it points into
+
+    @property
+    def is_written(self) -> bool:
+        return self.role in (Role.OUTPUT, Role.STATE)
+
+    @property
+    def is_activation(self) -> bool:
+        return self.role is Role.INPUT and self.axes[0] == "token"
+
+
+@dataclass(frozen=True)
+class Params:
+    """The base of each operation's parameters. Every field has a default and is part of case ids.
+
+    Stored results and known failures go by those ids, so a field's name and default never change.
+    """
+
+    def __post_init__(self) -> None:
+        for f in fields(self):
+            value = getattr(self, f.name)
+            may_be_zero = isinstance(value, tuple) or f.default == 0
+            least = f.metadata.get("least", 0 if may_be_zero else 1)
+            for number in value if isinstance(value, tuple) else [value]:
+                if type(number) is int and not least <= number <= MAX_SIZE:
+                    raise BadInput(f"{f.name} must be from {least} to {MAX_SIZE}.")
+
+    def traits(self) -> set[str]:
+        """Facts about the batch that known failures can name, beyond the fields themselves."""
+        return set()
+
+
+@dataclass
+class Problem:
+    """The arguments of one call, contiguous and on the host, and which parts of them matter."""
+
+    args: dict[str, Any]
+    # Elements that may affect a result. An argument with no mask is live throughout.
+    live: dict[str, Tensor] = field(default_factory=dict)
+    # Elements that have a right value after the call. An argument with no mask has none.
+    defined: dict[str, Tensor] = field(default_factory=dict)
+    # The sequence that each row or slot of a written argument belongs to, for messages.
+    sequence_of: dict[str, dict[int, int]] = field(default_factory=dict)
+
+    def unread(self, *names: str) -> None:
+        """Start these arguments with nothing live, for `reads` to add to."""
+        for name in names:
+            self.live[name] = self._nothing(name)
+
+    def reads(self, name: str, index: Any) -> None:
+        self.live[name][index] = True
+
+    def writes(self, name: str, rows: Sequence[int], *rest: slice, sequence: int | None) -> None:
+        if name not in self.defined:
+            self.defined[name] = self._nothing(name)
+        self.defined[name][(list(rows), *rest)] = True
+        if sequence is not None:
+            self.sequence_of.setdefault(name, {}).update(dict.fromkeys(rows, sequence))
+
+    def _nothing(self, name: str) -> Tensor:
+        return torch.zeros(self.args[name].shape, dtype=torch.bool)
+
+
+@dataclass(frozen=True)
+class Draw:
+    """The randomness that a case's tensors come from."""
+
+    generator: torch.Generator
+    first_slot: int  # 1 for a backend that takes slot 0 to mean "none"
+
+    def normal(self, *shape: int) -> Tensor:
+        if math.prod(shape) > MAX_ELEMENTS:
+            raise BadInput(f"a tensor of shape {shape} has more than {MAX_ELEMENTS} elements.")
+        return torch.randn(shape, generator=self.generator, dtype=torch.float32)
+
+    def uniform(self, *shape: int) -> Tensor:
+        return torch.rand(shape, generator=self.generator, dtype=torch.float32)
+
+    def below(self, limit: int) -> int:
+        return int(torch.randint(limit, (), generator=self.generator))
+
+    def permutation(self, count: int) -> list[int]:
+        return torch.randperm(count, generator=self.generator).tolist()
+
+
+P = TypeVar("P", bound=Params)
+
+
+@dataclass(frozen=True)
+class Cases(Generic[P]):
+    """An operation's parameters, by what they are good for. The checks add layouts and poison."""
+
+    typical: P  # small, with every argument in use and no axis of size 1
+    single: P  # one token, so that axes have size 1
+    tiled: P  # sizes that fill several tiles, and the last of them in part
+    plain: Sequence[P]  # types, shapes and ranges of values
+    padded: Sequence[P]  # padding rows, empty sequences, slots that are "none"
+    histories: Sequence[P]  # many calls on one pool
+    production: Sequence[P]  # the sizes of real models, for `--level full`
+    strategy: SearchStrategy[P]
+    # What a kernel written for one model may insist on. See `Subject.run`.
+    model_sizes: Mapping[str, int]
+
+
+@dataclass(frozen=True, eq=False)
+class Op(Generic[P]):
+    reference: Callable[..., None]
+    arguments: Mapping[str, Argument]
+    # The calls of a case, in order. The last slot of every pool is never used.
+    problems: Callable[[P, Draw], Iterator[Problem]]
+    cases: Cases[P]
+    matrix_units: bool = False  # fast kernels use them, so the bound allows for their rounding
+
+    @property
+    def name(self) -> str:
+        return self.reference.__name__
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        """The reference's signature, less the parameters with defaults, which are its own."""
+        parameters = inspect.signature(self.reference).parameters.values()
+        return inspect.Signature(
+            [p.replace(annotation=p.empty) for p in parameters if p.default is p.empty]
+        )
+
+    def invoke(self, function: Callable[..., object], args: Mapping[str, Any]) -> object:
+        bound = self.signature.bind(**args)
+        return function(*bound.args, **bound.kwargs)

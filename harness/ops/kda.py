@@ -1,0 +1,233 @@
+"""The contracts of `kda_recurrent` and `kda_prefill`."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import torch
+from hypothesis import strategies as st
+from torch import Tensor
+
+from harness.errors import BadInput
+from harness.op import DTYPES, NONE, Argument, Cases, Draw, Op, Problem, Role
+from harness.ops import batch_cases
+from harness.ops.batch_cases import Keywords
+from harness.ops.batches import (
+    PER_SEQUENCE,
+    SLOT_LIST,
+    SLOT_TABLE,
+    Batch,
+    BatchParams,
+    DecodeParams,
+    decode_batches,
+    prefill_batches,
+)
+from reference import kernels
+
+
+@dataclass(frozen=True)
+class KdaParams(BatchParams):
+    heads: int = 2
+    k: int = 32
+    v: int = 16
+    state: Literal["f32", "bf16"] = "f32"
+    bound: float | None = -5.0  # `lower_bound`
+    decay: Literal["mixed", "slow", "fast"] = "mixed"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.bound is not None and not -100 <= self.bound < 0:
+            raise BadInput("bound must be from -100 to below 0, or none.")
+
+
+@dataclass(frozen=True)
+class RecurrentParams(KdaParams, DecodeParams):
+    unsaved: bool = False  # every other token's slot is "none", so its state is not stored
+
+
+def decay_weights(p: KdaParams, draw: Draw) -> dict[str, Tensor]:
+    """As in a trained model, some features forget at once and others hardly at all."""
+    mean, spread = {"mixed": (-1, 3), "slow": (-7, 1), "fast": (4, 2)}[p.decay]
+    dt_bias = mean + spread * draw.normal(p.heads, p.k)
+    if p.decay == "fast":
+        dt_bias[:, -1] = 100  # past what exp can hold, for a softplus with no threshold
+    return {"a_log": math.log(16) * draw.uniform(p.heads), "dt_bias": dt_bias}
+
+
+def state_pool(p: KdaParams, pool_size: int, draw: Draw) -> Tensor:
+    return (draw.normal(pool_size, p.heads, p.v, p.k) / 2).to(DTYPES[p.state])
+
+
+def mark_decode(problem: Problem, batch: Batch, indices: str) -> None:
+    """The slots that a decoding batch reads and writes, and the entries of `indices` it uses."""
+    for n in batch.not_empty():
+        problem.reads(indices, (n, batch.requests[n].accepted - 1))
+    for n, request, _ in batch.live():
+        problem.reads(indices, (n, slice(request.length)))
+        problem.reads("state", request.start)
+        saved = [slot for slot in request.slots[: request.length] if slot != NONE]
+        problem.writes("state", saved, sequence=n)
+
+
+def mark_prefill(problem: Problem, batch: Batch, indices: str, first_number: int = 0) -> None:
+    problem.reads(indices, batch.not_empty())
+    for n, request, _ in batch.live():
+        if request.resumes:
+            problem.reads("state", request.slots[0])
+        problem.writes("state", request.slots[:1], sequence=first_number + n)
+
+
+def _problem(p: KdaParams, batch: Batch, draw: Draw, **tables: Tensor) -> Problem:
+    T, H, dtype = batch.rows, p.heads, DTYPES[p.dtype]
+    # SiLU leaves queries and keys with a common direction, which is what makes tokens interact.
+    q, k = (draw.normal(T, H, p.k) + 0.5 for _ in range(2))
+    # Some are so short that the epsilon in their norm counts.
+    q[1::5, 0] *= 1e-3
+    k[2::5, -1] *= 1e-3
+    activations = {
+        "q": q,
+        "k": k,
+        "v": draw.normal(T, H, p.v),
+        "gate": 2 * draw.normal(T, H, p.k),
+        "beta": 2 * draw.normal(T, H),
+    }
+    problem = Problem(
+        {name: x.to(dtype) for name, x in activations.items()}
+        | decay_weights(p, draw)
+        | tables
+        | {
+            "state": state_pool(p, batch.pool_size, draw),
+            "cu_seqlens": batch.cu_seqlens(),
+            "out": torch.zeros(T, H, p.v, dtype=dtype),
+            "lower_bound": p.bound,
+        }
+    )
+    problem.unread(*activations, "state", "state_indices")
+    for n, _, rows in batch.live():
+        for name in activations:
+            problem.reads(name, rows)
+        problem.writes("out", rows, sequence=n)
+    return problem
+
+
+def _recurrent_problems(p: RecurrentParams, draw: Draw) -> Iterator[Problem]:
+    for batch in decode_batches(p, draw):
+        if p.unsaved:
+            batch = _without_every_other_slot(batch)
+        problem = _problem(
+            p, batch, draw, state_indices=batch.slots(), num_accepted=batch.num_accepted()
+        )
+        mark_decode(problem, batch, "state_indices")
+        yield problem
+
+
+def _without_every_other_slot(batch: Batch) -> Batch:
+    requests = (
+        replace(r, slots=tuple(s if (i + r.accepted) % 2 else NONE for i, s in enumerate(r.slots)))
+        for r in batch.requests
+    )
+    return replace(batch, requests=tuple(requests))
+
+
+def _prefill_problems(p: KdaParams, draw: Draw) -> Iterator[Problem]:
+    for batch in prefill_batches(p, draw):
+        problem = _problem(
+            p,
+            batch,
+            draw,
+            state_indices=batch.first_slots(),
+            has_initial_state=batch.has_initial_state(),
+        )
+        mark_prefill(problem, batch, "state_indices")
+        yield problem
+
+
+MODEL_SIZES = {"k": 128, "v": 128}  # Kimi-K3's
+TYPES: list[Keywords] = [
+    {"dtype": dtype, "state": state} for dtype in DTYPES for state in ("f32", "bf16")
+]
+# In float32, where the bound is tightest.
+GATES: list[Keywords] = [
+    {"dtype": "f32", "bound": bound, "decay": decay}
+    for bound, decays in [(-5.0, "slow fast"), (None, "slow mixed fast"), (-1.5, "mixed")]
+    for decay in decays.split()
+]
+SIZES: list[Keywords] = [
+    {"heads": 1, **MODEL_SIZES},
+    {"heads": 1, "dtype": "f32", "bound": None, **MODEL_SIZES},
+    {"heads": 1, "dtype": "f16", "state": "bf16", **MODEL_SIZES},
+    {"heads": 3, "k": 60, "v": 24},
+    {"heads": 1, "k": 24, "v": 100, "dtype": "f32"},
+]
+ANY_SIZE: dict[str, st.SearchStrategy[Any]] = {
+    "heads": st.integers(1, 3),
+    "k": st.sampled_from([32, 16, 24, 64, 100]),
+    "v": st.sampled_from([16, 8, 24, 40]),
+    "state": st.sampled_from(["f32", "bf16"]),
+    "bound": st.sampled_from([-5.0, None]),
+    "decay": st.sampled_from(["mixed", "slow", "fast"]),
+}
+
+TOKEN_HEADS = Argument(Role.INPUT, ("token", "head", "feature"))
+DECAY_WEIGHTS = {
+    "a_log": Argument(Role.INPUT, ("head",)),
+    "dt_bias": Argument(Role.INPUT, ("head", "feature")),
+}
+STATE = Argument(Role.STATE, ("slot", "head", "value feature", "key feature"))
+OUT = Argument(Role.OUTPUT, ("token", "head", "feature"))
+_SHARED = {
+    **dict.fromkeys(("q", "k", "v", "gate"), TOKEN_HEADS),
+    "beta": Argument(Role.INPUT, ("token", "head")),
+    **DECAY_WEIGHTS,
+    "state": STATE,
+    "cu_seqlens": PER_SEQUENCE,
+}
+
+RECURRENT = Op(
+    kernels.kda_recurrent,
+    {**_SHARED, "state_indices": SLOT_TABLE, "num_accepted": PER_SEQUENCE, "out": OUT},
+    _recurrent_problems,
+    Cases(
+        typical=RecurrentParams(),
+        single=RecurrentParams(lens=(1,), width=1, heads=1),
+        tiled=RecurrentParams(lens=(2, 1), k=60, v=72),
+        plain=[RecurrentParams(**c) for c in (*TYPES, *GATES, *SIZES, *batch_cases.DECODE_PLAIN)],
+        padded=[
+            *(RecurrentParams(**c) for c in batch_cases.DECODE_PADDED),
+            RecurrentParams(lens=(4, 3, 4), pad=1, unsaved=True),
+            RecurrentParams(lens=(2, 0, 1), pad=3, dtype="f16", state="bf16", bound=None),
+        ],
+        histories=[
+            *(RecurrentParams(**c) for c in batch_cases.DECODE_HISTORIES),
+            RecurrentParams(lens=(4, 2, 3), steps=4, state="bf16"),
+        ],
+        production=[RecurrentParams(lens=(8, 3, 8, 1), width=8, heads=12, k=128, v=128)],
+        strategy=batch_cases.strategy(RecurrentParams, width=8, **ANY_SIZE),
+        model_sizes=MODEL_SIZES,
+    ),
+)
+
+PREFILL = Op(
+    kernels.kda_prefill,
+    {**_SHARED, "state_indices": SLOT_LIST, "has_initial_state": PER_SEQUENCE, "out": OUT},
+    _prefill_problems,
+    Cases(
+        typical=KdaParams(lens=(5, 3)),
+        single=KdaParams(lens=(1,), heads=1),
+        tiled=KdaParams(lens=(67, 3), k=56, v=72),
+        plain=[
+            *(KdaParams(lens=(70, 9), **c) for c in (*TYPES, *GATES, *SIZES)),
+            *(KdaParams(**c) for c in batch_cases.PREFILL_PLAIN),
+        ],
+        padded=[
+            *(KdaParams(**c) for c in batch_cases.PREFILL_PADDED),
+            KdaParams(lens=(9, 20), pad=3, dtype="f16", state="bf16", bound=None),
+        ],
+        histories=[KdaParams(**c) for c in batch_cases.PREFILL_HISTORIES],
+        production=[KdaParams(lens=(700, 1, 323), heads=12, k=128, v=128)],
+        strategy=batch_cases.strategy(KdaParams, width=None, **ANY_SIZE),
+        model_sizes=MODEL_SIZES,
+    ),
+    matrix_units=True,
+)

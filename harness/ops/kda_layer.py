@@ -1,0 +1,182 @@
+"""The contract of `kda_layer`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import zip_longest
+
+import torch
+from hypothesis import strategies as st
+from torch import Tensor
+
+from harness.op import DTYPES, Argument, Cases, Draw, Op, Problem, Role
+from harness.ops import batch_cases, conv, kda, norm
+from harness.ops.batches import (
+    PER_SEQUENCE,
+    SLOT_LIST,
+    SLOT_TABLE,
+    Batch,
+    DecodeParams,
+    after_verification,
+    first_batch,
+)
+from reference.kda_layer import kda_layer
+
+HIDDEN_SIZE = 24
+
+
+@dataclass(frozen=True)
+class LayerParams(kda.KdaParams, DecodeParams):
+    """`lens` and `none` are about the decoding sequences."""
+
+    prompts: tuple[int, ...] = ()  # the lengths of the prefilling ones
+    tail: int = 0  # rows of `out` beyond those of `hidden`
+
+
+def _problems(p: LayerParams, draw: Draw) -> Iterator[Problem]:
+    H, K, V, dtype = p.heads, p.k, p.v, DTYPES[p.dtype]
+    channels = H * (K + K + V)
+    in_proj = draw.normal(channels + H * (K + V + 1), HIDDEN_SIZE) / HIDDEN_SIZE**0.5
+    weights = {
+        "in_proj": in_proj.to(dtype),
+        "conv_weight": conv.conv_weight(channels, draw),
+        **kda.decay_weights(p, draw),
+        "norm_weight": norm.norm_weight(V, draw).to(dtype),
+    }
+    for decode, prefill in _batches(p, draw):
+        T = decode.tokens + prefill.tokens + p.pad
+        decode_rows, prefill_rows = _interleave(decode, prefill)
+        mixed = bool(decode.requests and prefill.requests)
+        problem = Problem(
+            {
+                "hidden": draw.normal(T, HIDDEN_SIZE).to(dtype),
+                **weights,
+                "conv_state": conv.conv_pool(decode.pool_size, channels, p.width, draw).to(dtype),
+                "state": kda.state_pool(p, decode.pool_size, draw),
+                "decode_rows": decode_rows if mixed else None,
+                "decode_cu_seqlens": decode.cu_seqlens(),
+                "decode_indices": decode.slots(),
+                "num_accepted": decode.num_accepted(),
+                "prefill_rows": prefill_rows if mixed else None,
+                "prefill_cu_seqlens": prefill.cu_seqlens(),
+                "prefill_indices": prefill.first_slots(),
+                "has_initial_state": prefill.has_initial_state(),
+                "out": torch.zeros(T + p.tail, H, V, dtype=dtype),
+                "lower_bound": p.bound,
+                "eps": 1e-5,
+            }
+        )
+        _mark(problem, decode, prefill, decode_rows, prefill_rows)
+        problem.writes("out", range(T, T + p.tail), sequence=None)
+        yield problem
+
+
+def _mark(
+    problem: Problem, decode: Batch, prefill: Batch, decode_rows: Tensor, prefill_rows: Tensor
+) -> None:
+    """Sequences are numbered decoding first, then prefilling."""
+    N = len(decode.requests)
+    problem.unread("hidden", "conv_state", "state", "decode_indices", "prefill_indices")
+    problem.reads("decode_indices", (decode.not_empty(), 0))
+    conv.mark_decode(problem, decode, "conv_state")
+    conv.mark_prefill(problem, prefill, "conv_state", N)
+    kda.mark_decode(problem, decode, "decode_indices")
+    kda.mark_prefill(problem, prefill, "prefill_indices", N)
+    for batch, batch_rows, first in ((decode, decode_rows, 0), (prefill, prefill_rows, N)):
+        for n, _, packed in batch.live():
+            rows = batch_rows[packed].tolist()
+            problem.reads("hidden", rows)
+            problem.writes("out", rows, sequence=first + n)
+
+
+def _batches(p: LayerParams, draw: Draw) -> Iterator[tuple[Batch, Batch]]:
+    """A server's life. Prompts go on to decode, and new ones take the slots of those that end."""
+    everyone = first_batch(p, draw, p.width, p.lens + p.prompts)
+    decoding, prefilling = everyone.requests[: len(p.lens)], everyone.requests[len(p.lens) :]
+    prefilling = tuple(
+        replace(request, accepted=1, resumes=n % 2 == 0) for n, request in enumerate(prefilling)
+    )
+    for step in range(1, p.steps + 1):
+        yield replace(everyone, requests=decoding), replace(everyone, requests=prefilling)
+        running = [*(after_verification(request, step, draw) for request in decoding), *prefilling]
+        ended = running[:1] if step % 3 == 0 else []
+        prefilling = tuple(
+            replace(request, length=1 + draw.below(20), accepted=1, resumes=False)
+            for request in ended
+        )
+        decoding = tuple(
+            replace(request, length=1 if step % 3 == 1 else p.width)
+            for request in running[len(ended) :]
+        )
+
+
+def _interleave(decode: Batch, prefill: Batch) -> tuple[Tensor, Tensor]:
+    """The rows of each kind's tokens, when sequences of the two kinds take turns."""
+    rows: tuple[list[int], list[int]] = ([], [])
+    for pair in zip_longest(prefill.requests, decode.requests):
+        for kind, request in enumerate(pair):
+            if request is not None:
+                start = len(rows[0]) + len(rows[1])
+                rows[kind].extend(range(start, start + request.length))
+    prefill_rows, decode_rows = (torch.tensor(r, dtype=torch.int32) for r in rows)
+    return decode_rows, prefill_rows
+
+
+_ROWS = Argument(Role.INDEX, ("token",))
+
+LAYER = Op(
+    kda_layer,
+    {
+        "hidden": Argument(Role.INPUT, ("token", "feature")),
+        "in_proj": Argument(Role.INPUT, ("channel", "feature")),
+        "conv_weight": conv.WEIGHT,
+        **kda.DECAY_WEIGHTS,
+        "norm_weight": norm.WEIGHT,
+        "conv_state": conv.STATE,
+        "state": kda.STATE,
+        "decode_rows": _ROWS,
+        "decode_cu_seqlens": PER_SEQUENCE,
+        "decode_indices": SLOT_TABLE,
+        "num_accepted": PER_SEQUENCE,
+        "prefill_rows": _ROWS,
+        "prefill_cu_seqlens": PER_SEQUENCE,
+        "prefill_indices": SLOT_LIST,
+        "has_initial_state": PER_SEQUENCE,
+        "out": kda.OUT,
+    },
+    _problems,
+    Cases(
+        typical=LayerParams(lens=(2, 1), prompts=(3, 2), tail=1),
+        single=LayerParams(lens=(1,), width=1, heads=1),
+        tiled=LayerParams(lens=(2,), prompts=(35,), heads=1, k=56, v=72, tail=1),
+        plain=[
+            *(LayerParams(lens=(3, 1), prompts=(20,), **c) for c in kda.TYPES),
+            LayerParams(lens=()),
+            LayerParams(lens=(1,), width=1),
+            LayerParams(lens=(1, 1, 1), width=1),
+            LayerParams(lens=(4, 0, 2), dtype="f32", bound=None),
+            LayerParams(lens=(), prompts=(70, 0, 2)),
+            LayerParams(lens=(2,), prompts=(5,), heads=1, k=128, v=128),
+            LayerParams(lens=(2,), prompts=(5,), heads=3, k=24, v=20),
+        ],
+        padded=[
+            *(LayerParams(**c, tail=3) for c in batch_cases.DECODE_PADDED),
+            LayerParams(lens=(), prompts=(9, 4), pad=3, tail=2),
+            LayerParams(lens=(3,), prompts=(6,), tail=40),
+            LayerParams(lens=(4, 2, 0), none=(1,), prompts=(5, 0, 7), pad=21, tail=5),
+            LayerParams(lens=(1, 1), width=1, prompts=(4,), pad=2),
+        ],
+        histories=[LayerParams(lens=(4, 2), prompts=(7,), steps=7, tail=1)],
+        production=[
+            LayerParams(lens=(8, 3), width=8, prompts=(150, 40), heads=12, k=128, v=128, pad=7)
+        ],
+        strategy=batch_cases.strategy(
+            LayerParams,
+            width=4,
+            prompts=st.lists(st.integers(0, 40), max_size=2).map(tuple),
+            tail=st.integers(0, 3),
+            **kda.ANY_SIZE,
+        ),
+        model_sizes=kda.MODEL_SIZES,
+    ),
+    matrix_units=True,
+)

@@ -1,0 +1,1 @@
+"""Where a backend runs: on a device, or in emulation of one."""

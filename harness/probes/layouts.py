@@ -1,0 +1,55 @@
+"""The ways in which a tensor can lie in memory other than contiguously."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from harness.op import Argument, Role
+
+# Gaps are multiples of this many elements, so that only `misaligned` tests alignment.
+ALIGNMENT = 16
+
+
+@dataclass(frozen=True)
+class Layout:
+    fits: Callable[[Argument], bool]
+    swap: tuple[int, int] | None = None  # two axes that trade places in memory
+    gaps: slice | None = None  # axes with a gap after each entry
+    step: int = 1  # the stride of the innermost axis
+    broadcast: int | None = None  # an axis with stride 0
+    offset: int = 0
+    fused: bool = False  # shares its rows with the other fused arguments
+
+    def strides(self, shape: Sequence[int], gap: int) -> tuple[int, ...]:
+        order = list(range(len(shape)))
+        gapped = order[self.gaps] if self.gaps else []
+        if self.swap:
+            a, b = self.swap
+            order[a], order[b] = order[b], order[a]
+        strides, stride = [0] * len(shape), self.step
+        for axis in reversed(order):
+            if axis != self.broadcast:
+                strides[axis] = stride + gap * (axis in gapped)
+                stride = strides[axis] * max(shape[axis], 1)
+        return tuple(strides)
+
+
+def _axes(count: int) -> Callable[[Argument], bool]:
+    return lambda argument: len(argument.axes) >= count
+
+
+CONTIGUOUS = Layout(_axes(1))
+LAYOUTS = {
+    # Activations are column ranges of one projection's output.
+    "fused": Layout(lambda argument: argument.is_activation, fused=True),
+    # A token stride of its own, a pool inside larger pages, or a column of a table.
+    "row-gaps": Layout(_axes(1), gaps=slice(0, 1)),
+    "head-gaps": Layout(_axes(3), gaps=slice(1, -1)),
+    "feature-gaps": Layout(_axes(2), step=2),
+    "transposed": Layout(_axes(2), swap=(0, 1)),
+    "feature-major": Layout(_axes(3), swap=(-2, -1)),
+    "broadcast": Layout(lambda argument: argument.role is Role.INPUT, broadcast=0),
+    "broadcast-heads": Layout(
+        lambda argument: argument.is_activation and argument.axes[1] == "head", broadcast=1
+    ),
+    "misaligned": Layout(_axes(1), offset=1),
+}

@@ -1,0 +1,102 @@
+"""Lay a call's tensors out in buffers, so that every byte around them is accounted for."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from harness.op import Op, Problem
+from harness.probes.layouts import ALIGNMENT, CONTIGUOUS, LAYOUTS
+from harness.probes.poison import filler
+
+GUARD_BAND = 1024  # elements, or one row if that is more
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a tensor lies in a flat buffer."""
+
+    buffer: str  # named after the first argument in it
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int
+
+    @property
+    def end(self) -> int:
+        if 0 in self.shape:
+            return self.offset
+        steps = zip(self.shape, self.strides, strict=True)
+        return self.offset + 1 + sum((size - 1) * stride for size, stride in steps)
+
+    def within(self, buffer: Tensor) -> Tensor:
+        return buffer.as_strided(self.shape, self.strides, self.offset)
+
+
+@dataclass(frozen=True)
+class Memory:
+    """Flat buffers, and the place of each argument in them."""
+
+    buffers: dict[str, Tensor]
+    places: dict[str, Place]
+
+    def views(self) -> dict[str, Tensor]:
+        return {name: p.within(self.buffers[p.buffer]) for name, p in self.places.items()}
+
+    def copy(self, device: torch.device | str, reuse: "Memory | None" = None) -> "Memory":
+        """A copy on `device`, at the addresses of `reuse` wherever the sizes agree."""
+        buffers = {}
+        for name, buffer in self.buffers.items():
+            old = reuse.buffers.get(name) if reuse else None
+            fits = old is not None and old.shape == buffer.shape
+            buffers[name] = old.copy_(buffer) if old is not None and fits else buffer.to(device, copy=True)
+        return Memory(buffers, self.places)
+
+
+def place(
+    problem: Problem, op: Op[Any], layouts: Mapping[str, str], poison: str | None, guards: bool
+) -> Memory:
+    """Put the tensors of `problem` on the host, with poison in every gap and guard band."""
+    tensors = {name: problem.args[name] for name in op.arguments if problem.args[name] is not None}
+    layout_of = {name: LAYOUTS[layouts[name]] if name in layouts else CONTIGUOUS for name in tensors}
+    fused = [name for name in tensors if layout_of[name].fused]
+    groups = [[name] for name in tensors if name not in fused] + [fused] * bool(fused)
+    memory = Memory({}, {})
+    for number, group in enumerate(groups, start=1):
+        first = group[0]
+        widths = [_aligned(math.prod(tensors[name].shape[1:])) for name in group]
+        band = max(GUARD_BAND, sum(widths)) if guards else 0
+        for column, name in enumerate(group):
+            layout, shape = layout_of[name], tuple(tensors[name].shape)
+            strides = layout.strides(shape, gap=number * ALIGNMENT)  # No two have the same gap.
+            if layout.fused:
+                strides = (sum(widths) + ALIGNMENT, *strides[1:])
+            offset = band + layout.offset + sum(widths[:column])
+            memory.places[name] = Place(first, shape, strides, offset)
+        memory.buffers[first] = torch.full(
+            (memory.places[group[-1]].end + band,),
+            filler(first, op.arguments[first], problem, poison),
+            dtype=tensors[first].dtype,
+        )
+    for name, view in memory.views().items():
+        axis = layout_of[name].broadcast
+        if axis is None:
+            view.copy_(tensors[name])
+        elif view.numel():
+            view.select(axis, 0).copy_(_a_live_slice(problem, name, axis))
+    return memory
+
+
+def _aligned(count: int) -> int:
+    return -(-count // ALIGNMENT) * ALIGNMENT
+
+
+def _a_live_slice(problem: Problem, name: str, axis: int) -> Tensor:
+    """What to broadcast along `axis`. It must not be padding, which would spread its poison."""
+    index = 0
+    if name in problem.live:
+        live = problem.live[name].movedim(axis, 0)
+        index = int(live.reshape(len(live), -1).any(1).int().argmax())
+    return problem.args[name].select(axis, index)

@@ -1,0 +1,86 @@
+"""Watch the torch operators of a call: count its copies, and poison what it allocates."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from harness.probes.poison import poison_value
+
+UNINITIALISED = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
+# Operators that only move elements, and the position of what they read.
+COPIES = {
+    **dict.fromkeys(("clone", "_to_copy", "cat", "stack", "repeat", "constant_pad_nd"), 0),
+    **dict.fromkeys(("index", "index_select", "gather"), 0),
+    "copy_": 1,
+    "index_put_": 2,
+    "index_copy_": 3,
+}
+
+
+class Traffic(TorchDispatchMode):
+    def __init__(self, arguments: Mapping[str, Tensor], poison: str | None) -> None:
+        super().__init__()
+        self.arguments = arguments
+        self.poison = poison
+        self.operators = 0  # those that do work: neither views nor bare allocations
+        self.bytes_copied = 0
+        self.bytes_allocated = 0
+        self.copied: dict[str, str] = {}  # argument -> the operator that first copied it
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Otherwise the first operator imports dynamo, which takes seconds.
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if func.is_view:
+            return result
+        name = func.overloadpacket.__name__
+        given = {_address(tensor) for tensor in _tensors([args, kwargs])}
+        fresh = [tensor for tensor in _tensors(result) if _address(tensor) not in given]
+        self.bytes_allocated += sum(tensor.untyped_storage().nbytes() for tensor in fresh)
+        if name in UNINITIALISED:
+            self._spoil(result)
+        elif fresh or func._schema.is_mutable:
+            self.operators += 1
+        if name in COPIES:
+            sources = _tensors(args[COPIES[name]])
+            moved = sources if name.startswith("index_") and not fresh else _tensors(result)
+            self.bytes_copied += sum(tensor.nbytes for tensor in moved)
+            for source in sources:
+                if argument := self._argument_holding(source):
+                    self.copied.setdefault(argument, name)
+        return result
+
+    def _spoil(self, tensor: Tensor) -> None:
+        if self.poison is None or tensor.is_complex():
+            return
+        if tensor.is_floating_point():
+            tensor.fill_(poison_value(self.poison, tensor.dtype))
+        else:
+            tensor.fill_(True if tensor.dtype is torch.bool else torch.iinfo(tensor.dtype).max)
+
+    def _argument_holding(self, tensor: Tensor) -> str | None:
+        """Fused arguments share their rows, so the column tells which one `tensor` is part of."""
+        for name, view in self.arguments.items():
+            if tensor.numel() and view.numel() and _address(view) == _address(tensor):
+                row = max(view.stride(0), 1) * view.itemsize
+                column = (tensor.data_ptr() - view.data_ptr()) % row
+                shared = sum(_address(other) == _address(view) for other in self.arguments.values())
+                if shared == 1 or column < view[0].nbytes:
+                    return name
+        return None
+
+
+def _tensors(tree: Any) -> list[Tensor]:
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
+
+
+def _address(tensor: Tensor) -> int:
+    return tensor.untyped_storage().data_ptr()

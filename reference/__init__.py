@@ -1,0 +1,1 @@
+"""The oracle: what every operation computes, in plain PyTorch that is written to be read."""

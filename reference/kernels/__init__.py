@@ -1,0 +1,16 @@
+"""The operations that backends implement. These rules hold for all of them.
+
+- An operation writes into the caller's tensors and returns nothing. What it is not said to write
+  stays bit-identical.
+- Tokens are packed: sequence `n` owns rows `cu_seqlens[n]` to `cu_seqlens[n + 1]`, and may be
+  empty. Later rows are padding, whose output is undefined.
+- Padding and unused slots may hold anything, NaN included. Unused index entries may be stale.
+- Any tensor may be a strided view.
+- A negative slot means "none". Slot 0 is an ordinary slot.
+"""
+
+from reference.kernels.conv import causal_conv, causal_conv_prefill
+from reference.kernels.kda import kda_prefill, kda_recurrent
+from reference.kernels.norm import gated_norm
+
+__all__ = ["causal_conv", "causal_conv_prefill", "gated_norm", "kda_prefill", "kda_recurrent"]
