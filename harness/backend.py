@@ -44,7 +44,9 @@ class Backend:
         if not isinstance(name, str) or not name.strip() or re.search(r"[\x00-\x1f]", name):
             raise BadInput(f"a backend's name must be one line of text, not {name!r}.")
         self.name = name
-        self.platforms = _names(PLATFORMS if platforms is None else platforms, PLATFORMS, "platform")
+        self.platforms = _names(
+            PLATFORMS if platforms is None else platforms, PLATFORMS, "platform"
+        )
         self.known_failures = known_failures
         self.implementations: dict[str, Implementation] = {}
 
@@ -118,9 +120,7 @@ def _check_signature(target: Callable[..., Any], op: str, wanted: inspect.Signat
     named = [p.name for p in found if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     in_order = all(ours == theirs for ours, theirs in zip(positional, named, strict=False))
     if not in_order or not _accepts(signature, positional, keywords):
-        raise BadInput(
-            f"wrong signature for {op}. Change it\n  from {signature}\n  to   {wanted}"
-        )
+        raise BadInput(f"wrong signature for {op}. Change it\n  from {signature}\n  to   {wanted}")
 
 
 def _accepts(signature: inspect.Signature, positional: list[str], keywords: list[str]) -> bool:

@@ -83,9 +83,7 @@ class Case:
 def _parse_view(text: str, op: Op[Any]) -> tuple[str, str]:
     name, _, layout = text.partition(":")
     require_one_of([*op.arguments, ALL], name, f"argument of {op.name}")
-    fitting = [
-        key for key in LAYOUTS if name == ALL or LAYOUTS[key].fits(op.arguments[name])
-    ]
+    fitting = [key for key in LAYOUTS if name == ALL or LAYOUTS[key].fits(op.arguments[name])]
     require_one_of(fitting, layout, f"layout for {name}")
     return name, layout
 

@@ -80,7 +80,9 @@ def _bound(
     return MARGIN * row_error.maximum(head_error).maximum(precision * row_size) + SMALLEST_NORMAL
 
 
-def _run_reference(op: Op[Any], args: Mapping[str, Any], dtype: torch.dtype | None) -> dict[str, Any]:
+def _run_reference(
+    op: Op[Any], args: Mapping[str, Any], dtype: torch.dtype | None
+) -> dict[str, Any]:
     own = dict(args)
     for name, value in args.items():
         if isinstance(value, Tensor) and value.is_floating_point():

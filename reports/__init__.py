@@ -1,0 +1,1 @@
+"""Run files and the report. Nothing here needs torch, so it works on any machine."""

@@ -109,7 +109,9 @@ def _native(name: str) -> Platform | None:
     if not torch.cuda.is_available() or (name == "rocm") != bool(torch.version.hip):
         return None
     device = torch.cuda.get_device_properties(torch.cuda.current_device())
-    arch = device.gcnArchName.split(":")[0] if name == "rocm" else f"sm_{device.major}{device.minor}"
+    arch = (
+        device.gcnArchName.split(":")[0] if name == "rocm" else f"sm_{device.major}{device.minor}"
+    )
     return Platform(name, arch, device.name, emulated=False)
 
 

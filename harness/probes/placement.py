@@ -51,7 +51,9 @@ class Memory:
         for name, buffer in self.buffers.items():
             old = reuse.buffers.get(name) if reuse else None
             fits = old is not None and old.shape == buffer.shape
-            buffers[name] = old.copy_(buffer) if old is not None and fits else buffer.to(device, copy=True)
+            buffers[name] = (
+                old.copy_(buffer) if old is not None and fits else buffer.to(device, copy=True)
+            )
         return Memory(buffers, self.places)
 
 
@@ -60,7 +62,9 @@ def place(
 ) -> Memory:
     """Put the tensors of `problem` on the host, with poison in every gap and guard band."""
     tensors = {name: problem.args[name] for name in op.arguments if problem.args[name] is not None}
-    layout_of = {name: LAYOUTS[layouts[name]] if name in layouts else CONTIGUOUS for name in tensors}
+    layout_of = {
+        name: LAYOUTS[layouts[name]] if name in layouts else CONTIGUOUS for name in tensors
+    }
     fused = [name for name in tensors if layout_of[name].fused]
     groups = [[name] for name in tensors if name not in fused] + [fused] * bool(fused)
     memory = Memory({}, {})

@@ -31,6 +31,13 @@ class Traffic(TorchDispatchMode):
         self.bytes_allocated = 0
         self.copied: dict[str, str] = {}  # argument -> the operator that first copied it
 
+    def metrics(self) -> dict[str, int]:
+        return {
+            "torch_operators": self.operators,
+            "bytes_copied": self.bytes_copied,
+            "bytes_allocated": self.bytes_allocated,
+        }
+
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # Otherwise the first operator imports dynamo, which takes seconds.

@@ -1,0 +1,126 @@
+"""From what follows `--backend` to a `Backend`."""
+
+import importlib
+import importlib.metadata
+import importlib.util
+import sys
+import zlib
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import ModuleType
+
+from harness.backend import Backend
+from harness.errors import BadInput, require_one_of
+from harness.known import Entry, read_known_failures
+from harness.platforms.chips import PLATFORMS
+from harness.raised import describe
+
+ENTRY_POINTS = "dspark_conformance.backends"
+_TRITON = {"triton": "pip install triton"}
+
+
+@dataclass(frozen=True)
+class BuiltIn:
+    about: str
+    needs: dict[str, str] = field(default_factory=dict)  # a module, and how to install it
+    platforms: tuple[str, ...] = PLATFORMS
+    default_on: tuple[str, ...] = ()
+
+
+BUILT_IN = {
+    "torch": BuiltIn("batched PyTorch", default_on=PLATFORMS),
+    "triton": BuiltIn("our Triton kernels", _TRITON, default_on=("cuda", "rocm", "npu")),
+    "vllm": BuiltIn("vLLM's kernels", _TRITON | {"vllm": "make vendors"}, ("cuda", "rocm")),
+    "fla": BuiltIn(
+        "flash-linear-attention's kernels", _TRITON | {"fla": "make vendors"}, ("cuda", "rocm")
+    ),
+}
+
+
+class Unavailable(BadInput):
+    """A backend exists, but cannot run here."""
+
+
+class OtherPlatform(Unavailable):
+    def __init__(self, name: str, platforms: list[str]) -> None:
+        super().__init__(
+            f"backend {name!r} is for {' and '.join(platforms)}. Add --platform {platforms[-1]}."
+        )
+
+
+@dataclass(frozen=True)
+class Loaded:
+    backend: Backend
+    spec: str  # names it again from any folder
+    known: list[Entry]
+
+
+def named_backends() -> dict[str, str]:
+    """Each name that `--backend` takes, and the module:attribute behind it."""
+    added = importlib.metadata.entry_points(group=ENTRY_POINTS)
+    built_in = {name: f"harness.backends.{name}:backend" for name in BUILT_IN}
+    return built_in | {entry.name: entry.value for entry in added if entry.name not in built_in}
+
+
+def load(spec: str, platform: str) -> Loaded:
+    if spec in BUILT_IN:
+        _require_available(spec, platform)
+    if spec.endswith(".py"):
+        spec = str(Path(spec).expanduser().absolute())
+        source, attribute = spec, "backend"
+    else:
+        if ":" not in spec:
+            require_one_of(named_backends(), spec, "backend", ", FILE.py or module:attr")
+        source, _, attribute = named_backends().get(spec, spec).partition(":")
+    try:
+        module = _import_file(Path(source)) if source.endswith(".py") else _import_module(source)
+        backend = getattr(module, attribute or "backend", None)
+    except BadInput as error:
+        raise type(error)(f"backend {spec}: {error}") from None
+    except (Exception, SystemExit) as error:
+        raise BadInput(
+            f"backend {spec} fails to import. Fix this first:\n  {describe(error)}"
+        ) from None
+    if not isinstance(backend, Backend):
+        raise BadInput(f'{source} must define `{attribute} = harness.Backend("name")`.')
+    if not backend.implementations:
+        raise BadInput(f'backend {spec} implements nothing. Add @backend.implements("...").')
+    if platform not in backend.platforms:
+        raise OtherPlatform(backend.name, sorted(backend.platforms))
+    if backend.known_failures is None:
+        return Loaded(backend, spec, [])
+    folder = Path(module.__file__ or ".").parent
+    return Loaded(backend, spec, read_known_failures(folder / backend.known_failures))
+
+
+def _require_available(name: str, platform: str) -> None:
+    for module, remedy in BUILT_IN[name].needs.items():
+        if importlib.util.find_spec(module) is None:
+            raise Unavailable(f"backend {name!r} needs {module}, which is missing. Run `{remedy}`.")
+    if platform not in BUILT_IN[name].platforms:
+        raise OtherPlatform(name, list(BUILT_IN[name].platforms))
+
+
+def _import_module(name: str) -> ModuleType:
+    _search_last(Path.cwd())
+    return importlib.import_module(name)
+
+
+def _import_file(path: Path) -> ModuleType:
+    if not path.is_file():
+        raise BadInput("no such file.")
+    _search_last(path.parent)
+    # Not the file's own name, which may be `triton.py` or that of another backend's file.
+    name = f"harness_backend_{zlib.crc32(bytes(path)):x}"
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec is not None
+    assert spec.loader is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _search_last(folder: Path) -> None:
+    """Let a backend import its neighbours, without letting them hide an installed package."""
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))

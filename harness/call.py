@@ -1,0 +1,63 @@
+"""One call of a backend, and all that was seen of it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from harness.backend import Implementation
+from harness.compare import Expected, expect
+from harness.errors import Failure, Kind
+from harness.op import NONE, Op, Problem
+from harness.probes.placement import Memory
+from harness.probes.traffic import Traffic
+
+
+@dataclass
+class Call:
+    op: Op[Any]
+    implementation: Implementation
+    problem: Problem
+    before: Memory  # on the host
+    after: Memory  # on the host
+    launches: list[str]
+    traffic: Traffic  # empty, unless it was asked for
+    warnings: list[str]  # worth knowing even if the result is right
+    clues: list[str]  # worth knowing if it is wrong
+    when: str = ""  # which call of the case this is, if there are several
+
+    @cached_property
+    def expected(self) -> dict[str, Expected]:
+        args = self.problem.args | self.before.views()
+        if self.implementation.null_slot is not None:
+            for name, argument in self.op.arguments.items():
+                if argument.slots_of:
+                    null = args[name] == self.implementation.null_slot
+                    args[name] = args[name].masked_fill(null, NONE)
+        return expect(self.op, args, self.problem.defined, self.implementation.computes_in)
+
+    @cached_property
+    def errors(self) -> dict[str, Any]:
+        """For each written argument, each defined element's error as a share of its bound."""
+        got = self.after.views()
+        return {
+            name: expected.error(got[name]).where(self.problem.defined[name], 0)
+            for name, expected in self.expected.items()
+        }
+
+
+Rule = Callable[[Call], Iterator[str]]  # yields a description of each way in which it is broken
+
+
+@dataclass
+class Trial:
+    """The calls of one case, in order."""
+
+    calls: list[Call] = field(default_factory=list)
+
+    def forbid(self, *rules: Rule, kind: Kind = Kind.WRONG) -> None:
+        """Raise `Failure` at the first call that breaks any of the rules."""
+        for call in self.calls:
+            if findings := [finding for rule in rules for finding in rule(call)]:
+                lines = [call.when, *findings, *call.warnings, *call.clues]
+                raise Failure("\n".join(filter(None, lines)), kind)

@@ -1,0 +1,13 @@
+"""The checks that exist. Each is a file `suites/test_NAME.py`, whose docstring is its rule."""
+
+import ast
+from pathlib import Path
+
+# Found by path, since `suites` imports the harness and not the other way round.
+SUITES = Path(__file__).resolve().parent.parent / "suites"
+CHECKS = {path.stem.removeprefix("test_"): path for path in sorted(SUITES.glob("test_*.py"))}
+
+
+def rule_of(check: str) -> str:
+    docstring = ast.get_docstring(ast.parse(CHECKS[check].read_text(encoding="utf-8"))) or ""
+    return docstring.partition("\n")[0]

@@ -1,0 +1,84 @@
+"""The interpreter's arithmetic, replaced wherever it differs from a chip's."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import triton.language as tl
+from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
+
+from harness.emulation.numerics import Array, convert, dot_operand, numpy_type, widened
+from harness.errors import CannotEmulate
+
+_COMPARISONS = {np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal}
+
+
+class Arithmetic(InterpreterBuilder):
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith(("create_", "get_")):
+            raise CannotEmulate(f"the instruction {name}")
+        raise AttributeError(name)
+
+    def get_bf16(self, value: float) -> TensorHandle:
+        return self.cast_impl(self.get_fp32(value), tl.bfloat16)
+
+    def cast_impl(self, src: TensorHandle, dst_type: Any) -> TensorHandle:
+        return TensorHandle(convert(src.data, numpy_type(dst_type)), dst_type.scalar)
+
+    def create_fp_to_fp(self, src: TensorHandle, dst_type: Any, rounding: Any) -> TensorHandle:
+        toward_zero = getattr(rounding, "name", None) == "RTZ"
+        return TensorHandle(convert(src.data, numpy_type(dst_type), toward_zero), dst_type.scalar)
+
+    def binary_op(self, lhs: TensorHandle, rhs: TensorHandle, op: Any) -> TensorHandle:
+        if op in _COMPARISONS:
+            return TensorHandle(op(lhs.data, rhs.data), tl.int1)
+        if lhs.data.dtype == bool:  # An int1 wraps around, where numpy's bool saturates.
+            bits = op(lhs.data.astype(np.int8), rhs.data.astype(np.int8))
+            return TensorHandle((bits & 1).astype(bool), tl.int1)
+        return _like(lhs, op(lhs.data, rhs.data))
+
+    def unary_op(self, arg: TensorHandle, op: Callable[[Array], Array]) -> TensorHandle:
+        return _like(arg, op(widened(arg.data)))
+
+    def create_ashr(self, lhs: TensorHandle, rhs: TensorHandle) -> TensorHandle:
+        signed = f"i{lhs.data.itemsize}"
+        return _like(lhs, lhs.data.view(signed) >> rhs.data.astype(signed))
+
+    def create_minnumf(self, lhs: TensorHandle, rhs: TensorHandle) -> TensorHandle:
+        return self.binary_op(lhs, rhs, np.fmin)
+
+    def create_maxnumf(self, lhs: TensorHandle, rhs: TensorHandle) -> TensorHandle:
+        return self.binary_op(lhs, rhs, np.fmax)
+
+    def create_clampf(
+        self, arg: TensorHandle, low: TensorHandle, high: TensorHandle, propagate_nan: Any
+    ) -> TensorHandle:
+        if propagate_nan.name == "NONE":
+            return self.create_minnumf(self.create_maxnumf(arg, low), high)
+        return self.create_minimumf(self.create_maximumf(arg, low), high)
+
+    def create_fma(self, x: TensorHandle, y: TensorHandle, z: TensorHandle) -> TensorHandle:
+        wide = np.longdouble if z.data.itemsize == 8 else np.float64  # so that it rounds once
+        return _like(z, x.data.astype(wide) * y.data.astype(wide) + z.data.astype(wide))
+
+    def create_dot(
+        self, a: TensorHandle, b: TensorHandle, acc: TensorHandle, precision: Any, *_: Any
+    ) -> TensorHandle:
+        left, right = (
+            dot_operand(x, precision.name) if x.dtype == np.float32 else x for x in (a.data, b.data)
+        )
+        total = widened(acc.data)
+        return _like(acc, left.astype(total.dtype) @ right.astype(total.dtype) + total)
+
+    def create_dot_scaled(self, *_: Any) -> TensorHandle:
+        raise CannotEmulate("tl.dot_scaled")
+
+    def create_inline_asm(self, *_: Any) -> TensorHandle:
+        raise CannotEmulate("inline assembly")
+
+    def create_extern_elementwise(self, library: str, path: str, symbol: str, *_: Any) -> None:
+        raise CannotEmulate(f"the external function {symbol}")
+
+
+def _like(handle: TensorHandle, data: Array) -> TensorHandle:
+    return TensorHandle(data.astype(handle.data.dtype, copy=False), handle.dtype.scalar)

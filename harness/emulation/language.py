@@ -1,0 +1,148 @@
+"""Make `triton.language`, and the Python inside a kernel, mean what they do to the compiler.
+
+Triton patches the language around every launch and every nested call. Here it is patched once and
+for good, which is several times faster, and keeps aliases such as `exp = tl.exp` working.
+"""
+
+import ast
+import builtins
+from collections.abc import Callable, Iterator
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+import triton.language as tl
+from triton.language import core  # noqa: F401  (`_patch_lang` looks for it in these globals)
+from triton.language.semantic import TritonSemantic
+from triton.runtime import interpreter
+from triton.runtime.interpreter import TensorHandle
+
+from harness.emulation.builder import Builder
+from harness.emulation.numerics import numpy_type, widened
+
+builder = Builder()
+semantic = TritonSemantic(builder)
+
+
+def install() -> None:
+    interpreter.interpreter_builder = builder
+    interpreter.interpreter_semantic = semantic
+    interpreter._get_np_dtype = numpy_type
+    interpreter._patch_lang(install)
+    interpreter.InterpretedFunction.__call__ = _call_nested
+    interpreter.FunctionRewriter.ast_transformer = _Transformer()
+    interpreter.ReduceOps.sum = _sum
+    interpreter.ReduceOps.min_max = _min_max
+    interpreter.ScanOps.cumsum = _cumsum
+    # The interpreter copies its own globals into each kernel's module.
+    vars(interpreter).update(_KERNEL_BUILTINS)
+    tl.range = tl.core.range = _range
+    # As in the compiler. Triton's own code asks `if other` to learn whether one was given.
+    tl.tensor.__bool__ = lambda self: True
+    tl.tensor.__index__ = lambda self: int(self.handle.data.item())
+
+
+def scalar(value: float, dtype: Any) -> tl.tensor:
+    return tl.tensor(TensorHandle(np.array([value]).astype(numpy_type(dtype)), dtype), dtype)
+
+
+def _call_nested(self: Any, *args: Any, **kwargs: Any) -> Any:
+    return self.rewrite()(*args, **kwargs)
+
+
+def _condition(value: Any) -> bool:
+    value = value.condition if isinstance(value, tl.condition) else value
+    if not isinstance(value, tl.tensor):
+        return bool(value)
+    if value.handle.data.size != 1:
+        raise ValueError("a condition must be a scalar, not a block. Use tl.where.")
+    return bool(value.handle.data.item())
+
+
+def _range(
+    arg1: Any, arg2: Any = None, step: Any = None, *_: Any, **__: Any
+) -> Iterator[tl.tensor]:
+    """A loop variable is a tensor: it has `.to`, and it wraps around at 32 bits."""
+    limits = [0, arg1] if arg2 is None else [arg1, arg2]
+    tensors = [semantic.to_tensor(limit) for limit in (*limits, 1 if step is None else step)]
+    dtype = reduce(semantic.integer_promote_impl, (tensor.dtype for tensor in tensors))
+    return (scalar(i, dtype) for i in builtins.range(*tensors))
+
+
+def _extremum(on_constants: Callable[..., Any], on_tensors: str, *values: Any) -> Any:
+    if any(isinstance(value, tl.tensor) for value in values):
+        return reduce(getattr(tl, on_tensors), values)
+    return on_constants(*values)
+
+
+def _logical(method: str, decisive: bool, *operands: Callable[[], Any]) -> Any:
+    """`and` and `or` stop early only at a constant. On tensors they work lane by lane."""
+    tensors = []
+    for operand in operands:
+        value = operand()
+        if isinstance(value, tl.tensor):
+            tensors.append(value)
+        elif bool(value) is decisive:
+            return value
+    return reduce(lambda a, b: getattr(a, method)(b), tensors) if tensors else value
+
+
+_KERNEL_BUILTINS = {
+    "_kernel_condition": _condition,
+    "_kernel_range": _range,
+    "_kernel_min": partial(_extremum, min, "minimum"),
+    "_kernel_max": partial(_extremum, max, "maximum"),
+    "_kernel_And": partial(_logical, "logical_and", False),
+    "_kernel_Or": partial(_logical, "logical_or", True),
+    "_kernel_Not": lambda value: value == 0 if isinstance(value, tl.tensor) else not value,
+}
+
+
+class _Transformer(interpreter.ASTTransformer):
+    def visit_Assign(self, node: ast.Assign) -> ast.AST:
+        return super().visit_Assign(self.generic_visit(node))  # Triton 3.6 skips the value.
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        self.generic_visit(node)
+        if isinstance(node.func, ast.Name) and node.func.id in ("range", "min", "max"):
+            node.func.id = f"_kernel_{node.func.id}"
+        return node
+
+    def visit_If(self, node: ast.If | ast.IfExp | ast.While) -> ast.AST:
+        self.generic_visit(node)
+        node.test = _call("condition", [node.test], node.test)
+        return node
+
+    visit_IfExp = visit_While = visit_If
+
+    def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
+        nothing = ast.arguments(posonlyargs=[], args=[], kwonlyargs=[], kw_defaults=[], defaults=[])
+        operands: list[ast.expr] = [ast.Lambda(nothing, self.visit(x)) for x in node.values]
+        return _call(type(node.op).__name__, operands, node)
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
+        self.generic_visit(node)
+        return _call("Not", [node.operand], node) if isinstance(node.op, ast.Not) else node
+
+
+def _call(name: str, args: list[ast.expr], at: ast.AST) -> ast.expr:
+    return ast.copy_location(ast.Call(ast.Name(f"_kernel_{name}", ast.Load()), args, []), at)
+
+
+def _sum(self: Any, x: tl.tensor) -> tl.tensor:
+    return self.to_tensor(widened(x.handle.data).sum(self.axis, keepdims=self.keep_dims), x.dtype)
+
+
+def _cumsum(self: Any, x: tl.tensor) -> list[tl.tensor]:
+    return [self.to_tensor(widened(x.handle.data).cumsum(self.axis), x.dtype)]
+
+
+def _min_max(self: Any, x: tl.tensor, val_reduce_op: Any, idx_reduce_op: Any = None) -> Any:
+    """NaN is passed over. A chip's index in a row with NaN depends on its order of reduction."""
+    data = widened(x.handle.data)
+    extremum = np.fmax if "max" in val_reduce_op.__name__ else np.fmin
+    value = self.to_tensor(extremum.reduce(data, self.axis, keepdims=self.keep_dims), x.dtype)
+    if idx_reduce_op is None:
+        return value
+    is_extreme = data == extremum.reduce(data, self.axis, keepdims=True)
+    return value, self.to_tensor(is_extreme.argmax(self.axis, keepdims=self.keep_dims), tl.int32)

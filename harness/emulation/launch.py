@@ -1,0 +1,83 @@
+"""Launch an interpreted kernel: convert its arguments as the compiler does, and run each program."""
+
+import inspect
+from functools import cache
+from itertools import product
+from typing import Any
+
+import numpy as np
+import triton.language as tl
+from triton.runtime import interpreter
+from triton.runtime.autotuner import Autotuner
+from triton.runtime.jit import TensorWrapper, _normalize_ty, mangle_type
+from triton.tools.tensor_descriptor import TensorDescriptor
+
+from harness.emulation import checker
+from harness.emulation.builder import pointer_into
+from harness.emulation.language import builder, scalar, semantic
+from harness.emulation.views import View
+
+
+def install() -> None:
+    interpreter.InterpretedFunction.run = _run
+    # There is nothing to time, so the first configuration that the kernel allows wins.
+    allowed = Autotuner.prune_configs
+    Autotuner.prune_configs = lambda self, kwargs: allowed(self, kwargs)[:1]
+    Autotuner._bench = lambda self, *args, **kwargs: [0.0, 0.0, 0.0]
+
+
+def _run(self: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> None:
+    if warmup:
+        return
+    signature, declared = _parameters(self.fn)
+    # The other keywords are launch options, such as num_warps.
+    kwargs = {name: value for name, value in kwargs.items() if name in declared}
+    for hook in self.pre_run_hooks:
+        hook(*args, **kwargs)
+    bound = signature.bind(*args, **kwargs)
+    bound.apply_defaults()
+    sizes = [int(size) for size in (grid(bound.arguments) if callable(grid) else grid)]
+    if not 1 <= len(sizes) <= 3:
+        raise ValueError(f"a grid has one to three axes, not {len(sizes)}")
+    nx, ny, nz = [*sizes, 1, 1][:3]
+    builder.set_grid_dim(nx, ny, nz)
+    values = {name: _convert(name, x, declared[name]) for name, x in bound.arguments.items()}
+    kernel, watcher = self.rewrite(), checker.active()
+    programs = list(enumerate(product(range(nz), range(ny), range(nx))))
+    with watcher.launch(self.fn.__name__), np.errstate(all="ignore"):
+        for watcher.program, (z, y, x) in reversed(programs) if watcher.reverse else programs:
+            builder.set_grid_idx(x, y, z)
+            kernel(**values)
+
+
+@cache
+def _parameters(function: Any) -> tuple[inspect.Signature, dict[str, str]]:
+    """The kernel's signature, and each parameter's annotation under Triton's name for it."""
+    signature = inspect.signature(function)
+    return signature, {
+        name: "" if p.annotation is p.empty else _normalize_ty(p.annotation)
+        for name, p in signature.parameters.items()
+    }
+
+
+def _convert(name: str, value: Any, declared: str = "") -> Any:
+    if "constexpr" in declared or isinstance(value, tl.constexpr):
+        return value.value if isinstance(value, tl.constexpr) else value
+    if isinstance(value, bool | int | float):
+        is_typed = declared[:1] in ("i", "u", "f") and declared[-1:].isdigit()
+        return scalar(value, tl.str_to_ty(declared if is_typed else mangle_type(value), None))
+    if isinstance(value, tuple):
+        items = [_convert(f"{name}[{i}]", item) for i, item in enumerate(value)]
+        return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
+    if isinstance(value, TensorDescriptor):
+        return semantic.make_tensor_descriptor(
+            _convert(name, value.base),
+            [_convert(name, size) for size in value.shape],
+            [*(_convert(name, stride) for stride in value.strides[:-1]), tl.constexpr(1)],
+            [tl.constexpr(size) for size in value.block_shape],
+            value.padding,
+        )
+    if hasattr(value, "data_ptr"):
+        view = View(name, value.base if isinstance(value, TensorWrapper) else value)
+        return scalar(view.start, pointer_into(tl.str_to_ty(mangle_type(value), None), view))
+    return value

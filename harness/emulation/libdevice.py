@@ -1,0 +1,69 @@
+"""Stand-ins for `tl.extra`: libdevice's common functions, and a refusal for the rest."""
+
+import importlib
+import inspect
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import triton.language as tl
+from triton.runtime.interpreter import TensorHandle
+
+from harness.emulation.language import semantic
+from harness.emulation.numerics import numpy_type
+from harness.errors import CannotEmulate
+
+_MODULES = ["libdevice", "cuda", "cuda.libdevice", "hip", "hip.libdevice"]
+_SAME_NAME = "exp exp2 expm1 log log2 log10 log1p sqrt cbrt sin cos tan sinh cosh tanh floor ceil"
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{name: getattr(np, name) for name in _SAME_NAME.split()},
+    **{f"fast_{name}f": getattr(np, name) for name in ("exp", "log", "log2", "sin", "cos", "tanh")},
+    **dict.fromkeys(("div_rn", "fast_dividef"), np.divide),
+    **dict.fromkeys(("pow", "fast_powf"), np.power),
+    **dict.fromkeys(("rint", "nearbyint"), np.rint),
+    "abs": np.abs,
+    "atan": np.arctan,
+    "atan2": np.arctan2,
+    "copysign": np.copysign,
+    "erf": np.vectorize(math.erf, otypes=[np.float64]),
+    "fmod": np.fmod,
+    "isinf": np.isinf,
+    "isnan": np.isnan,
+    "round": lambda x: np.trunc(x + np.copysign(0.5, x)),
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "trunc": np.trunc,
+}
+# These only let a launch overlap with the one before it.
+_NO_EFFECT = ("gdc_wait", "gdc_launch_dependents")
+
+
+def install() -> None:
+    for path in _MODULES:
+        try:
+            module = importlib.import_module(f"triton.language.extra.{path}")
+        except ImportError:  # A vendor's build of Triton may have only its own.
+            continue
+        for name, _ in inspect.getmembers(module, inspect.isfunction):
+            if not name.startswith("_"):
+                setattr(module, name, _stand_in(name))
+
+
+def _stand_in(name: str) -> Callable[..., Any]:
+    if name in _NO_EFFECT:
+        return lambda: None
+    return partial(_apply, name)
+
+
+def _apply(name: str, *args: Any, **_: Any) -> tl.tensor:
+    if name not in _FUNCTIONS:
+        raise CannotEmulate(f"tl.extra's {name}")
+    tensors = [semantic.to_tensor(arg) for arg in args]
+    if not tensors[0].dtype.is_floating():
+        raise CannotEmulate(f"tl.extra's {name} on {tensors[0].dtype}")
+    data = _FUNCTIONS[name](*(tensor.handle.data.astype(np.float64) for tensor in tensors))
+    dtype = tl.int1 if data.dtype == bool else tensors[0].dtype
+    is_block = any(tensor.type.is_block() for tensor in tensors)
+    handle = TensorHandle(data.astype(numpy_type(dtype)), dtype)
+    return tl.tensor(handle, tl.block_type(dtype, list(data.shape)) if is_block else dtype)

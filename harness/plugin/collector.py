@@ -1,0 +1,74 @@
+"""Turn each check into one test per backend, operation and case."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pytest
+
+from harness.case import Case
+from harness.checks import CHECKS
+from harness.fuzzing import Search
+from harness.judge import Job
+from harness.op import Op
+from harness.plan import Plan
+
+Check = TypeVar("Check", bound=Callable[..., None])
+CaseSource = Callable[[Op[Any], str], Iterable[Case | Search]]  # takes an operation and the level
+
+_CHECK_IN = {path: name for name, path in CHECKS.items()}
+
+
+def for_each(cases: CaseSource) -> Callable[[Check], Check]:
+    """Make `check(subject, case)` a check, to be run on each of `cases(op, level)`."""
+
+    def mark(check: Check) -> Check:
+        vars(check)["cases"] = cases
+        return check
+
+    return mark
+
+
+def job_of(item: pytest.Item) -> Job | None:
+    job = getattr(item, "callspec", None) and item.callspec.params.get("subject")  # type: ignore[attr-defined]
+    return job if isinstance(job, Job) else None
+
+
+class Collector:
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+
+    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
+        check = _check_in(metafunc.definition.path)
+        if check is None:
+            return
+        jobs = [
+            Job(self.plan, name, op, check, case)
+            for name, loaded in self.plan.backends.items()
+            for op in self.plan.ops
+            if op.name in loaded.backend.implementations and check in self.plan.checks
+            for case in self._cases(vars(metafunc.function)["cases"], op)
+        ]
+        # The runner swaps each job for the subject and the case that the check takes.
+        parameters = [pytest.param(job, job.case, id=job.id) for job in jobs]
+        metafunc.parametrize(("subject", "case"), parameters)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        def stays(item: pytest.Item) -> bool:
+            if job := job_of(item):
+                return self.plan.is_in_shard(f"{job.check}-{job.id}")
+            return _check_in(item.path) is None  # pytest's placeholder for a check with no cases
+
+        items[:] = filter(stays, items)
+
+    def _cases(self, source: CaseSource, op: Op[Any]) -> list[Case | Search]:
+        if self.plan.case:
+            return [self.plan.case]
+        distinct = {case.id: case for case in source(op, self.plan.level)}
+        return [replace(case, seed=self.plan.seed) for case in distinct.values()]
+
+
+def _check_in(path: Path) -> str | None:
+    return _CHECK_IN.get(path.resolve())

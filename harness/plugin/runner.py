@@ -1,0 +1,93 @@
+"""Run each test, in a worker or with `-n 0` in the main process, and attach its result."""
+
+import json
+from collections.abc import Generator
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import pytest
+import torch
+
+from harness.case import Case
+from harness.judge import judge
+from harness.plan import Plan
+from harness.plugin.collector import job_of
+from harness.plugin.watchdog import Watchdog
+from reports.results import Result, Status
+
+RESULT = pytest.StashKey[Result]()
+MAX_OUTPUT = 4000  # characters of what a backend prints that are shown with its failure
+
+
+def attach(result: Result, report: pytest.TestReport) -> None:
+    """Put a result on pytest's report, in a form that xdist can send."""
+    vars(report)["conformance"] = json.loads(json.dumps(asdict(result)))
+    report.sections = [(title, text[-MAX_OUTPUT:]) for title, text in report.sections]
+    if result.status.fails_run:
+        report.outcome = "failed"
+        label = f"{result.status}, emulated" if result.emulated else result.status
+        report.longrepr = f"[{label}] {result.message}\nRepro: {result.repro}"
+    elif result.status is not Status.PASS:
+        report.outcome = "skipped"
+        report.longrepr = (report.location[0], 0, f"{result.status}: {result.message}")
+
+
+def result_on(report: pytest.TestReport) -> Result | None:
+    record = getattr(report, "conformance", None)
+    return Result(**record | {"status": Status(record["status"])}) if record else None
+
+
+class Runner:
+    def __init__(self, config: pytest.Config, plan: Plan) -> None:
+        self.plan = plan
+        self.watchdog: Watchdog | None = None
+        if worker := getattr(config, "workerinput", None):
+            torch.set_num_threads(1)  # The workers already fill the cores.
+            self.watchdog = Watchdog(Path(worker["note"]))
+            self.watchdog.seconds = _seconds_per_call(config, plan)
+
+    @pytest.hookimpl(tryfirst=True, optionalhook=True)
+    def pytest_timeout_set_timer(self, item: pytest.Item, settings: Any) -> bool | None:
+        """Take over from pytest-timeout, whose thread cannot run while native code holds the lock."""
+        if self.watchdog is None or job_of(item) is None:
+            return None
+        self.watchdog.seconds = settings.timeout
+        return True
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> bool | None:
+        job, watchdog = job_of(pyfuncitem), self.watchdog
+        if job is None:
+            return None
+
+        def watch(case: Case | None = None) -> None:
+            if watchdog:
+                watchdog.watch(pyfuncitem.nodeid, job.result(Status.CRASH, case=case))
+
+        watch()
+        result = pyfuncitem.stash[RESULT] = judge(job, pyfuncitem.function, watch)
+        if watchdog:
+            if result.status is not Status.PASS and not self.plan.platform.answers():
+                message = f"The device stopped answering this process.\n{result.message}"
+                watchdog.give_up(
+                    pyfuncitem.nodeid, replace(result, status=Status.CRASH, message=message)
+                )
+            watchdog.rest()
+        return True
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if call.when == "call" and RESULT in item.stash:
+            attach(item.stash[RESULT], report)
+        return report
+
+
+def _seconds_per_call(config: pytest.Config, plan: Plan) -> float:
+    if getattr(config.option, "timeout", None) is not None:
+        return config.option.timeout
+    # On a device, a first call may compile and autotune for minutes.
+    return 60 if plan.level == "quick" and plan.platform.on_host else 600

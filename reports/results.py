@@ -1,0 +1,52 @@
+"""What a run records. docs/formats.md describes each field."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+
+class Status(StrEnum):
+    """In order of how much each needs attention."""
+
+    CRASH = "crash"
+    TIMEOUT = "timeout"
+    FAIL = "fail"
+    ERROR = "error"
+    KNOWN = "known"
+    INCONCLUSIVE = "inconclusive"
+    PASS = "pass"
+    UNSUPPORTED = "unsupported"
+
+    @property
+    def fails_run(self) -> bool:
+        return self in (Status.CRASH, Status.TIMEOUT, Status.FAIL, Status.ERROR)
+
+
+@dataclass(frozen=True)
+class Result:
+    op: str
+    check: str
+    backend: str
+    case: str
+    status: Status
+    message: str = ""
+    metrics: dict[str, Any] = field(default_factory=dict)
+    repro: str = ""
+    kind: str | None = None  # of a failure: wrong, refusal, exception or copy
+    kernels: list[str] = field(default_factory=list)  # the Triton kernels that were launched
+    emulated: bool = False
+
+
+@dataclass(frozen=True)
+class Run:
+    time: str  # ISO 8601
+    platform: str
+    emulated: bool
+    arch: str = ""
+    device: str = ""
+    commit: str | None = None
+    versions: dict[str, str] = field(default_factory=dict)
+    level: str = "quick"
+    seed: int = 0
+    shard: str | None = None
+    partial: bool = False  # whether some cases of its checks were left out

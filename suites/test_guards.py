@@ -1,0 +1,23 @@
+"""All that may not be written stays bit-identical: inputs, other slots, and bands around tensors."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from harness.case import Case
+from harness.op import Op
+from harness.plugin.collector import for_each
+from harness.rules import stray_changes, wrong_values
+from harness.subject import Subject
+
+
+def guarded(op: Op[Any], level: str) -> Iterator[Case]:
+    cases = op.cases
+    production = cases.production if level == "full" else []
+    # Unused slots hold ordinary values here, since poison would hide an update: NaN + x is NaN.
+    for params in [cases.typical, cases.single, cases.tiled, *cases.padded, *production]:
+        yield Case(params, guards=True)
+
+
+@for_each(guarded)
+def test_guards(subject: Subject, case: Case) -> None:
+    subject.run(case).forbid(stray_changes, wrong_values)

@@ -1,0 +1,24 @@
+"""Nothing in padding rows, unused slots, stale indices or fresh allocations reaches a live value."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from harness.case import Case
+from harness.op import Op
+from harness.plugin.collector import for_each
+from harness.probes.poison import POISONS
+from harness.rules import stray_changes, wrong_values
+from harness.subject import Subject
+
+
+def padded(op: Op[Any], level: str) -> Iterator[Case]:
+    # With guard bands, since an engine's padded tensors are slices of larger buffers.
+    for params in [op.cases.tiled, *op.cases.padded]:
+        yield from (Case(params, poison=poison, guards=True) for poison in POISONS)
+    if level == "full":
+        yield from (Case(params, poison="nan", guards=True) for params in op.cases.production)
+
+
+@for_each(padded)
+def test_padding(subject: Subject, case: Case) -> None:
+    subject.run(case).forbid(wrong_values, stray_changes)

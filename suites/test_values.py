@@ -1,0 +1,21 @@
+"""Results are right for every type, for empty, single and ragged batches, and for odd sizes."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from harness.case import Case
+from harness.op import Op
+from harness.plugin.collector import for_each
+from harness.rules import wrong_values
+from harness.subject import Subject
+
+
+def plain(op: Op[Any], level: str) -> Iterator[Case]:
+    yield from map(Case, [op.cases.typical, op.cases.single, op.cases.tiled, *op.cases.plain])
+    if level == "full":
+        yield from map(Case, op.cases.production)
+
+
+@for_each(plain)
+def test_values(subject: Subject, case: Case) -> None:
+    subject.run(case).forbid(wrong_values)
