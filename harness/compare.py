@@ -4,8 +4,8 @@ The oracle is the reference in float64, on the very values that the backend was 
 is the reference on the same values in their own types, with float32 arithmetic. It stands for a
 correct kernel, so its distance from the oracle is what rounding costs on this input.
 
-Each row (the last axis) gets its own bound, so that one bad row cannot hide in a mean: MARGIN times
-the largest of
+Each row (the last axis) gets its own bound, so that one bad row cannot hide in a mean: a margin
+times the largest of
 
 - the baseline's worst error in that row;
 - the mean of those over the head's rows, since the baseline can be lucky in any one;
@@ -23,9 +23,12 @@ from torch.overrides import TorchFunctionMode
 
 from harness.op import Op
 
-# A correct kernel rounds in other places than the baseline, and often in more of them.
-# docs/checks.md has the share of the bound that correct kernels use, and that faults do.
+# A kernel as good as the baseline has errors of the same size in other rows. They are about normal,
+# so 8 times their mean is over 6 standard deviations, which millions of rows do not reach.
 MARGIN = 8
+# Chunked and split kernels chain more matrix products than the reference does, and each one rounds
+# its operands again. That about doubles the error. docs/checks.md has the measurements.
+MATRIX_MARGIN = 2 * MARGIN
 # Chips compute exp, log and rsqrt to within a few float32 steps, where the baseline's are exact
 # to one. So no result is taken to be more precise than this.
 FINEST_PRECISION = 4 * torch.finfo(torch.float32).eps
@@ -63,12 +66,13 @@ def expect(
         precision = max(FINEST_PRECISION, _eps(args[name].dtype) / 4, _operand_eps(operands) / 4)
         axes = op.arguments[name].axes
         head_axis = axes.index("head") if "head" in axes[:-1] else None
-        bound = _bound(oracle[name], baseline[name], mask, head_axis, precision)
-        expected[name] = Expected(oracle[name], bound)
+        error = _rounding_error(oracle[name], baseline[name], mask, head_axis, precision)
+        margin = MATRIX_MARGIN if op.matrix_units else MARGIN
+        expected[name] = Expected(oracle[name], margin * error + SMALLEST_NORMAL)
     return expected
 
 
-def _bound(
+def _rounding_error(
     oracle: Tensor, baseline: Tensor, defined: Tensor, head_axis: int | None, precision: float
 ) -> Tensor:
     compared = defined & oracle.isfinite()
@@ -77,7 +81,7 @@ def _bound(
     within_head = [axis for axis in range(oracle.ndim) if axis != head_axis]
     rows = compared.any(-1, keepdim=True).sum(within_head, keepdim=True)
     head_error = row_error.sum(within_head, keepdim=True) / rows.clamp(min=1)
-    return MARGIN * row_error.maximum(head_error).maximum(precision * row_size) + SMALLEST_NORMAL
+    return row_error.maximum(head_error).maximum(precision * row_size)
 
 
 def _run_reference(

@@ -11,7 +11,7 @@ import torch
 from harness.backend import Backend
 from harness.call import Call, Trial
 from harness.case import Case
-from harness.emulation.checker import Checker
+from harness.emulation.checker import Checker, Order
 from harness.errors import Failure, Kind, Unsupported
 from harness.op import NONE, Draw, Op, Problem, Role
 from harness.platforms.platform import Platform
@@ -101,13 +101,15 @@ class Subject:
                     problem.args[name][problem.args[name] == NONE] = null_slot
             before = place(problem, self.op, case.layouts(self.op), case.poison, case.guards)
             memory = before.copy(self.platform.device, reuse=memory)
-            call, conflict = self._call(case, problem, before, memory, count_traffic)
+            call, racy = self._call(case, problem, before, memory, count_traffic, {})
             call.when = f"At step {step}:" if step > 1 else ""
             yield call
-            if conflict:  # It is no fault unless one of the two orders gives a wrong result.
+            # Programs that share an address are no fault unless some order gives a wrong result.
+            for order in [Order.REVERSE, Order.TOGETHER] if racy else []:
                 memory = before.copy(self.platform.device, reuse=memory)
-                again, _ = self._call(case, problem, before, memory, count_traffic, reverse=True)
-                again.when = f"{call.when} With the programs in reverse order:".strip()
+                orders = dict.fromkeys(racy, order)
+                again, _ = self._call(case, problem, before, memory, count_traffic, orders)
+                again.when = f"{call.when} With the programs run {order}:".strip()
                 yield again
             after = call.after.views()
             pools = {n: after[n] for n, a in self.op.arguments.items() if a.role is Role.STATE}
@@ -119,15 +121,16 @@ class Subject:
         before: Memory,
         memory: Memory,
         count_traffic: bool,
-        reverse: bool = False,
-    ) -> tuple[Call, bool]:
+        orders: dict[int, Order],
+    ) -> tuple[Call, list[int]]:
+        """The call, and the numbers of its launches in which programs shared an address."""
         tensors = memory.views()
         written = {name for name, argument in self.op.arguments.items() if argument.is_written}
         checker = Checker(
             memory.views(),
             written | self.implementation.clobbers,
             poison=case.poison,
-            reverse=reverse,
+            orders=orders,
         )
         traffic = Traffic(memory.views(), case.poison)
         launches = checker.launches
@@ -153,4 +156,4 @@ class Subject:
         )
         shares = [float(error.max()) for error in call.errors.values() if error.numel()]
         self.metrics["error"] = max([self.metrics.get("error", 0.0), *shares])
-        return call, checker.conflict is not None
+        return call, list(checker.conflicts)

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 import triton.language as tl
-from triton._C.libtriton import interpreter as native
 from triton.runtime.interpreter import TensorDescHandle, TensorHandle
 
 from harness.emulation import checker
 from harness.emulation.arithmetic import Arithmetic
 from harness.emulation.checker import Access
-from harness.emulation.numerics import Array, as_bits, is_float, is_narrow_float, numpy_type
+from harness.emulation.numerics import Array, is_float, is_narrow_float, numpy_type
+from harness.emulation.stores import HiddenStores, load, store
 from harness.emulation.views import View
 from harness.errors import CannotEmulate
 
@@ -34,6 +34,7 @@ class Builder(Arithmetic):
     # Whether descriptors go to a copy engine, which needs them aligned. Elsewhere the compiler
     # turns them into ordinary loads and stores.
     has_tma = False
+    hidden: HiddenStores | None = None
 
     def create_masked_load(
         self, ptrs: TensorHandle, mask: Any, other: TensorHandle | None, *_: Any, **__: Any
@@ -41,25 +42,26 @@ class Builder(Arithmetic):
         element = ptrs.get_element_ty()
         dtype, lanes = numpy_type(element), _check(Access.LOAD, ptrs, mask)
         if other is not None:
-            fill = np.broadcast_to(other.data, lanes.shape).astype(dtype)
+            fill = other.data
         else:
             undefined = is_float(dtype) and not lanes.all()
-            value = checker.active().undefined_lanes(dtype) if undefined else 0
-            fill = np.full(lanes.shape, value, dtype)
-        return TensorHandle(_load(ptrs.data, lanes, fill), element)
+            fill = checker.active().undefined_lanes(dtype) if undefined else 0
+        return TensorHandle(load(ptrs.data, lanes, np.full(lanes.shape, fill, dtype)), element)
 
     def create_masked_store(
         self, ptrs: TensorHandle, value: TensorHandle, mask: Any, *_: Any
     ) -> None:
         lanes = _check(Access.STORE, ptrs, mask)
-        native.store(ptrs.data, as_bits(np.broadcast_to(value.data, lanes.shape)), lanes)
+        values = np.full(lanes.shape, value.data)
+        if self.hidden:
+            self.hidden.before_store(ptrs.data, lanes, values)
+        store(ptrs.data, lanes, values)
 
     def create_atomic_rmw(
         self, op: Any, ptrs: TensorHandle, value: TensorHandle, mask: TensorHandle, *rest: Any
     ) -> TensorHandle:
         lanes = _check(Access.ATOMIC, ptrs, mask)
-        if op.name == "XCHG":
-            checker.active().programs_synchronize()
+        self._atomic(is_lock=op.name == "XCHG")
         if not is_narrow_float(value.data.dtype):
             return super().create_atomic_rmw(op, ptrs, value, mask, *rest)
         if op.name != "FADD":
@@ -67,14 +69,20 @@ class Builder(Arithmetic):
         old, on = np.zeros_like(value.data), np.ones(1, bool)
         for lane in zip(*lanes.nonzero(), strict=True):  # one at a time, as lanes may collide
             address = ptrs.data[lane][None]
-            old[lane] = _load(address, on, np.zeros(1, old.dtype))[0]
-            native.store(address, as_bits(np.array([old[lane] + value.data[lane]])), on)
+            old[lane] = load(address, on, np.zeros(1, old.dtype))[0]
+            store(address, on, np.array([old[lane] + value.data[lane]]))
         return TensorHandle(old, value.dtype.scalar)
 
     def create_atomic_cas(self, ptrs: TensorHandle, *rest: Any) -> TensorHandle:
         _check(Access.ATOMIC, ptrs, np.True_)
-        checker.active().programs_synchronize()
+        self._atomic(is_lock=True)
         return super().create_atomic_cas(ptrs, *rest)
+
+    def _atomic(self, is_lock: bool) -> None:
+        if is_lock:
+            checker.active().programs_synchronize()
+        if self.hidden:
+            self.hidden.release()
 
     def create_bitcast(self, src: TensorHandle, dst_type: Any) -> TensorHandle:
         result = super().create_bitcast(src, dst_type)
@@ -125,8 +133,3 @@ def _check(access: Access, ptrs: TensorHandle, mask: Any) -> Array:
     size = numpy_type(ptrs.get_element_ty()).itemsize
     checker.active().access(access, _origin(ptrs), ptrs.data[lanes].view(np.int64), size)
     return lanes
-
-
-def _load(addresses: Array, lanes: Array, fill: Array) -> Array:
-    bits = as_bits(fill)
-    return native.load(addresses, lanes, bits, bits.dtype).view(fill.dtype)

@@ -22,6 +22,14 @@ class Access(StrEnum):
     ATOMIC = "updates"
 
 
+class Order(StrEnum):
+    """How the programs of a launch take turns. A chip promises none of these."""
+
+    FORWARD = "in order"
+    REVERSE = "in reverse order"
+    TOGETHER = "all at once"
+
+
 class Checker:
     """A stray access raises `Failure` before it happens, so it cannot harm the process."""
 
@@ -31,17 +39,17 @@ class Checker:
         writable: Collection[str] = (),
         *,
         poison: str | None = None,
-        reverse: bool = False,
+        orders: Mapping[int, Order] | None = None,
     ) -> None:
         self.arguments = [View(name, tensor) for name, tensor in arguments.items()]
         self.writable = writable
         self.poison = poison  # for the lanes that a masked load leaves undefined
-        self.reverse = reverse  # run each launch's programs last to first
+        self.orders = orders or {}  # by the launch's number, where it is not FORWARD
         self.launches: list[str] = []
         self.stray: Failure | None = None  # kept, in case the backend swallows the exception
         self.warnings: dict[Line, str] = {}
         self.undefined_loads: dict[Line, None] = {}
-        self.conflict: str | None = None
+        self.conflicts: dict[int, str] = {}  # by the launch's number
         self.program = 0
         self._log: races.Log | None = None
         self._owners: dict[View, View | None] = {}
@@ -56,12 +64,13 @@ class Checker:
             _active.pop()
 
     @contextmanager
-    def launch(self, kernel: str) -> Iterator[None]:
+    def launch(self, kernel: str) -> Iterator[Order]:
+        number = len(self.launches)
         self.launches.append(kernel)
         self._log = races.Log()
-        yield
-        if self._log and self.conflict is None:
-            self.conflict = self._log.conflict()
+        yield self.orders.get(number, Order.FORWARD)
+        if self._log and (conflict := self._log.conflict()):
+            self.conflicts[number] = conflict
         self._log, self._owners, self._pointed_to = None, {}, []
 
     def remarks(self) -> tuple[list[str], list[str]]:
@@ -71,7 +80,7 @@ class Checker:
             f"A masked load with no `other` leaves lanes undefined, here {self.poison}\n    at {line}"
             for line in self.undefined_loads
         ]
-        return warnings, [self.conflict, *clues] if self.conflict else clues
+        return warnings, [*dict.fromkeys(self.conflicts.values()), *clues]
 
     def programs_synchronize(self) -> None:
         """This launch takes locks or waits on flags, so sharing an address is no sign of a race."""

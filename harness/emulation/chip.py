@@ -54,6 +54,11 @@ class _Driver:
 def pretend(platform: str, arch: str) -> None:
     if platform == "cuda":
         target = GPUTarget("cuda", int(arch.removeprefix("sm_")), 32)
+        # Launch code that learns from Triton that this is NVIDIA goes on to ask torch which chip.
+        vars(torch.cuda).update(
+            get_device_name=lambda device=None: f"emulated {arch}",
+            get_device_capability=lambda device=None: divmod(target.arch, 10),
+        )
     elif platform == "rocm":
         target = GPUTarget("hip", arch, 64)
     else:
@@ -69,7 +74,7 @@ def pretend(platform: str, arch: str) -> None:
     builder.codegen_fns["min_dot_size"] = lambda lhs, rhs: (1, 1, 1)
     if _COMPILERS.get(platform) in triton.backends.backends:
         compiler = make_backend(target)
-        options = compiler.parse_options({})
+        options = compiler.parse_options({"enable_fp_fusion": False})
         builder.options = replace(builder.options, **{r: getattr(options, r) for r in _RULES})
         hooks = compiler.get_codegen_implementation(options)
         builder.codegen_fns["min_dot_size"] = hooks["min_dot_size"]

@@ -14,7 +14,9 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 from harness.emulation import checker
 from harness.emulation.builder import pointer_into
+from harness.emulation.checker import Order
 from harness.emulation.language import builder, scalar, semantic
+from harness.emulation.stores import HiddenStores
 from harness.emulation.views import View
 
 
@@ -44,10 +46,16 @@ def _run(self: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> No
     values = {name: _convert(name, x, declared[name]) for name, x in bound.arguments.items()}
     kernel, watcher = self.rewrite(), checker.active()
     programs = list(enumerate(product(range(nz), range(ny), range(nx))))
-    with watcher.launch(self.fn.__name__), np.errstate(all="ignore"):
-        for watcher.program, (z, y, x) in reversed(programs) if watcher.reverse else programs:
+    with watcher.launch(self.fn.__name__) as order, np.errstate(all="ignore"):
+        builder.hidden = hidden = HiddenStores() if order is Order.TOGETHER else None
+        for number, (z, y, x) in reversed(programs) if order is Order.REVERSE else programs:
+            watcher.program = number
             builder.set_grid_idx(x, y, z)
             kernel(**values)
+            if hidden:
+                hidden.end_program()
+        if hidden:
+            hidden.end_launch()
 
 
 @cache
@@ -79,5 +87,7 @@ def _convert(name: str, value: Any, declared: str = "") -> Any:
         )
     if hasattr(value, "data_ptr"):
         view = View(name, value.base if isinstance(value, TensorWrapper) else value)
-        return scalar(view.start, pointer_into(tl.str_to_ty(mangle_type(value), None), view))
+        pointer = scalar(view.start, tl.str_to_ty(mangle_type(value), None))
+        pointer.handle.dtype = pointer_into(pointer.dtype, view)
+        return pointer
     return value

@@ -30,7 +30,7 @@ from reference import kernels
 class KdaParams(BatchParams):
     heads: int = 2
     k: int = 32
-    v: int = 16
+    v: int = 32
     state: Literal["f32", "bf16"] = "f32"
     bound: float | None = -5.0  # `lower_bound`
     decay: Literal["mixed", "slow", "fast"] = "mixed"
@@ -157,13 +157,14 @@ SIZES: list[Keywords] = [
     {"heads": 1, **MODEL_SIZES},
     {"heads": 1, "dtype": "f32", "bound": None, **MODEL_SIZES},
     {"heads": 1, "dtype": "f16", "state": "bf16", **MODEL_SIZES},
+    {"heads": 3, "k": 24, "v": 24},
     {"heads": 3, "k": 60, "v": 24},
     {"heads": 1, "k": 24, "v": 100, "dtype": "f32"},
 ]
 ANY_SIZE: dict[str, st.SearchStrategy[Any]] = {
     "heads": st.integers(1, 3),
     "k": st.sampled_from([32, 16, 24, 64, 100]),
-    "v": st.sampled_from([16, 8, 24, 40]),
+    "v": st.sampled_from([32, 16, 24, 8, 40]),
     "state": st.sampled_from(["f32", "bf16"]),
     "bound": st.sampled_from([-5.0, None]),
     "decay": st.sampled_from(["mixed", "slow", "fast"]),
@@ -196,7 +197,7 @@ RECURRENT = Op(
         padded=[
             *(RecurrentParams(**c) for c in batch_cases.DECODE_PADDED),
             RecurrentParams(lens=(4, 3, 4), pad=1, unsaved=True),
-            RecurrentParams(lens=(2, 0, 1), pad=3, dtype="f16", state="bf16", bound=None),
+            RecurrentParams(lens=(2, 0, 1), pad=3, k=24, v=24, dtype="f16", state="bf16", bound=None),
         ],
         histories=[
             *(RecurrentParams(**c) for c in batch_cases.DECODE_HISTORIES),

@@ -1,5 +1,6 @@
 """Run each test, in a worker or with `-n 0` in the main process, and attach its result."""
 
+import gc
 import json
 from collections.abc import Generator
 from dataclasses import asdict, replace
@@ -46,6 +47,12 @@ class Runner:
             torch.set_num_threads(1)  # The workers already fill the cores.
             self.watchdog = Watchdog(Path(worker["note"]))
             self.watchdog.seconds = _seconds_per_call(config, plan)
+
+    def pytest_collection_finish(self) -> None:
+        gc.freeze()  # or each full collection would walk all of torch's objects again
+
+    def pytest_sessionfinish(self) -> None:
+        gc.unfreeze()
 
     @pytest.hookimpl(tryfirst=True, optionalhook=True)
     def pytest_timeout_set_timer(self, item: pytest.Item, settings: Any) -> bool | None:

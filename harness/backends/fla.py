@@ -1,0 +1,70 @@
+"""The Triton kernels of flash-linear-attention (the fla-core package)."""
+
+from torch import Tensor
+
+from harness import Backend, Unsupported
+from harness.backends.vendor import EMULATED, ON_AMD, Package, on_dense_states
+
+fla = Package("fla-core", tested="0.6.2")
+if EMULATED and not ON_AMD:
+    # Its softplus for NVIDIA is inline assembly. This is the equivalent that it uses elsewhere.
+    _softplus = fla.entry_point("fla.ops.utils.softplus", "softplus_triton")
+    _softplus.fn.__globals__["softplus_nv"] = _softplus
+fused_recurrent_kda = fla.entry_point("fla.ops.kda.fused_recurrent", "fused_recurrent_kda_fwd")
+chunk_kda = fla.entry_point("fla.ops.kda", "chunk_kda")
+rms_norm_gated = fla.entry_point("fla.modules.norm.fused_norm_gate", "rms_norm_gated")
+
+RAW_INPUTS = {
+    "use_qk_l2norm_in_kernel": True,
+    "use_gate_in_kernel": True,
+    "use_beta_sigmoid_in_kernel": True,
+    "state_v_first": True,
+}
+
+backend = Backend("fla", platforms={"cuda", "rocm"})
+
+
+@backend.implements("kda_recurrent")
+def kda_recurrent(
+    q: Tensor, k: Tensor, v: Tensor, gate: Tensor, beta: Tensor, a_log: Tensor, dt_bias: Tensor,
+    state: Tensor, cu_seqlens: Tensor, state_indices: Tensor, num_accepted: Tensor, out: Tensor,
+    *, lower_bound: float | None,
+) -> None:  # fmt: skip
+    if (state_indices < 0).any():
+        raise Unsupported('fla has no slot that means "none"')
+    # Only this inner function takes slots. fla's own caller makes its inputs contiguous, and lets
+    # it allocate the output.
+    q, k, v, gate, beta, a_log, dt_bias, cu_seqlens, num_accepted = (
+        x.contiguous() for x in (q, k, v, gate, beta, a_log, dt_bias, cu_seqlens, num_accepted)
+    )
+    result, _ = fused_recurrent_kda(
+        q[None], k[None], v[None], gate[None], beta[None], a_log, dt_bias, state,
+        output_final_state=True, cu_seqlens=cu_seqlens, ssm_state_indices=state_indices,
+        num_accepted_tokens=num_accepted, lower_bound=lower_bound, **RAW_INPUTS,
+    )  # fmt: skip
+    out.copy_(result[0])
+
+
+@backend.implements("kda_prefill", capturable=False)
+def kda_prefill(
+    q: Tensor, k: Tensor, v: Tensor, gate: Tensor, beta: Tensor, a_log: Tensor, dt_bias: Tensor,
+    state: Tensor, cu_seqlens: Tensor, state_indices: Tensor, has_initial_state: Tensor,
+    out: Tensor, *, lower_bound: float | None,
+) -> None:  # fmt: skip
+    def chunked(initial: Tensor) -> tuple[Tensor, Tensor]:
+        return chunk_kda(
+            q[None], k[None], v[None], gate[None], beta[None], A_log=a_log, dt_bias=dt_bias,
+            initial_state=initial.float(), output_final_state=True, cu_seqlens=cu_seqlens,
+            safe_gate=lower_bound is not None, lower_bound=lower_bound,
+            use_graph=bool(cu_seqlens[-1] < len(q)),  # which is how fla is told of padding rows
+            **RAW_INPUTS,
+        )  # fmt: skip
+
+    live = (cu_seqlens.diff() > 0) & (state_indices >= 0)
+    if live.any():
+        on_dense_states(chunked, state, state_indices, has_initial_state, live, out)
+
+
+@backend.implements("gated_norm")
+def gated_norm(x: Tensor, gate: Tensor, weight: Tensor, out: Tensor, *, eps: float) -> None:
+    out.copy_(rms_norm_gated(x, gate, weight, None, activation="sigmoid", eps=eps))
