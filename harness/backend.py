@@ -25,7 +25,8 @@ class Implementation:
     direct: frozenset[str]
 
     def build(self) -> Callable[..., object]:
-        return self.target() if inspect.isclass(self.target) else self.target
+        target: Any = self.target
+        return target() if inspect.isclass(self.target) else target
 
 
 class Backend:

@@ -52,7 +52,7 @@ class Search:
         check: Callable[[Case], None],
         is_known: Callable[[Case, Failure], bool],
     ) -> tuple[Case | None, Failure | None]:
-        """The smallest new failure, or else the first known one. Raises if all cases are declined."""
+        """The smallest new failure, or else the first known one. Raises if all are declined."""
         tried: dict[Case, Failure | Unsupported | None] = {}
         new: list[Case] = []
         budget = self.examples + SHRINKS

@@ -34,7 +34,7 @@ class Job:
     def result(self, status: Status, message: str = "", case: Case | None = None) -> Result:
         """The repro is for the job's own case, or after a search, for the `case` that it found."""
         repeat = self.case if isinstance(self.case, Case) else case
-        repro = self.plan.repro(self.backend, self.op.name, self.check, repeat and repeat.id)
+        repro = self.plan.repro(self.backend, self.op.name, self.check, repeat.id if repeat else None)
         return Result(
             self.op.name, self.check, self.backend, self.case.id, status, message,
             repro=repro, emulated=self.plan.platform.emulated,

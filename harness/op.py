@@ -89,7 +89,8 @@ class Problem:
     def writes(self, name: str, rows: Sequence[int], *rest: slice, sequence: int | None) -> None:
         if name not in self.defined:
             self.defined[name] = self._nothing(name)
-        self.defined[name][(list(rows), *rest)] = True
+        index: Any = (list(rows), *rest)
+        self.defined[name][index] = True
         if sequence is not None:
             self.sequence_of.setdefault(name, {}).update(dict.fromkeys(rows, sequence))
 

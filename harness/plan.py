@@ -31,7 +31,7 @@ class Plan:
     emulation_forced: bool
 
     def is_in_shard(self, test: str) -> bool:
-        """By name, so that shards add up to the whole even if they differ in their other options."""
+        """By name, so that a test stays in its shard when others are added."""
         index, count = self.shard
         return zlib.crc32(test.encode()) % count == index - 1
 

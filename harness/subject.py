@@ -16,6 +16,7 @@ from harness.errors import Failure, Kind, Unsupported
 from harness.op import NONE, Draw, Op, Problem, Role
 from harness.platforms.platform import Platform
 from harness.probes.launches import device_launches
+from harness.probes.layouts import LAYOUTS
 from harness.probes.placement import Memory, place
 from harness.probes.poison import poisoned
 from harness.probes.traffic import Traffic
@@ -87,7 +88,7 @@ class Subject:
         return True
 
     def _calls(self, case: Case, count_traffic: bool) -> Iterator[Call]:
-        """Later calls find the pools as the backend left them, and new values in the old buffers."""
+        """Later calls find the pools as the backend left them, and new values in old buffers."""
         null_slot = self.implementation.null_slot
         generator = torch.Generator().manual_seed(zlib.crc32(f"{case.seed} {case.params}".encode()))
         draw = Draw(generator, first_slot=int(null_slot is not None))
@@ -99,7 +100,7 @@ class Subject:
             for name, argument in self.op.arguments.items():
                 if argument.slots_of and null_slot is not None:
                     problem.args[name][problem.args[name] == NONE] = null_slot
-            before = place(problem, self.op, case.layouts(self.op), case.poison, case.guards)
+            before = place(problem, self.op, self._layouts(case), case.poison, case.guards)
             memory = before.copy(self.platform.device, reuse=memory)
             call, racy = self._call(case, problem, before, memory, count_traffic, {})
             call.when = f"At step {step}:" if step > 1 else ""
@@ -113,6 +114,14 @@ class Subject:
                 yield again
             after = call.after.views()
             pools = {n: after[n] for n, a in self.op.arguments.items() if a.role is Role.STATE}
+
+    def _layouts(self, case: Case) -> dict[str, str]:
+        """What is written never overlaps itself, so an input that is clobbered is not broadcast."""
+        return {
+            name: key
+            for name, key in case.layouts(self.op).items()
+            if name not in self.implementation.clobbers or LAYOUTS[key].broadcast is None
+        }
 
     def _call(
         self,

@@ -6,7 +6,6 @@ import secrets
 import typing
 from dataclasses import MISSING, asdict, dataclass, field, fields
 from datetime import UTC, datetime
-from functools import cache
 from pathlib import Path
 from types import UnionType
 from typing import Any, TypeVar
@@ -18,6 +17,14 @@ FORMAT = 1
 MAX_BYTES = 256 << 20
 
 Record = TypeVar("Record", Run, Result)
+# Each field's type, in a form that `isinstance` takes.
+_TYPES: dict[type, dict[str, Any]] = {
+    kind: {
+        name: hint if isinstance(hint, UnionType) else typing.get_origin(hint) or hint
+        for name, hint in typing.get_type_hints(kind).items()
+    }
+    for kind in (Run, Result)
+}
 
 
 class RunWriter:
@@ -85,7 +92,7 @@ def _read_header(path: Path, line: str) -> RunFile:
         raise ValueError('not a run file, which starts with {"type": "run", ...}')
     if header.get("format") != FORMAT:
         raise ValueError(
-            f"format {header.get('format')!r}, but this release reads {FORMAT}. Upgrade the harness."
+            f"format {header.get('format')!r}, but this release reads {FORMAT}. Upgrade it."
         )
     run = _build(Run, header)
     started = datetime.fromisoformat(run.time)
@@ -104,9 +111,9 @@ def _object(line: str) -> dict[str, Any]:
 
 def _build(kind: type[Record], record: dict[str, Any]) -> Record:
     """Keys that this release does not know are passed over, so that later ones can add some."""
-    values = {}
+    values: dict[str, Any] = {}
     for f in fields(kind):
-        value, allowed = record.get(f.name), _types(kind)[f.name]
+        value, allowed = record.get(f.name), _TYPES[kind][f.name]
         if value is None:
             if f.default is MISSING and f.default_factory is MISSING:
                 raise ValueError(f"{f.name} is missing")
@@ -117,11 +124,3 @@ def _build(kind: type[Record], record: dict[str, Any]) -> Record:
         else:
             raise ValueError(f"{f.name} cannot be a {type(value).__name__}")
     return kind(**values)
-
-
-@cache
-def _types(kind: type) -> dict[str, Any]:
-    return {
-        name: hint if isinstance(hint, UnionType) else typing.get_origin(hint) or hint
-        for name, hint in typing.get_type_hints(kind).items()
-    }

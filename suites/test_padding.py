@@ -1,4 +1,4 @@
-"""Nothing in padding rows, unused slots, stale indices or fresh allocations reaches a live value."""
+"""Nothing in padding rows, unused slots, stale indices or new allocations reaches a live value."""
 
 from collections.abc import Iterator
 from typing import Any

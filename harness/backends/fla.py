@@ -21,7 +21,7 @@ RAW_INPUTS = {
     "state_v_first": True,
 }
 
-backend = Backend("fla", platforms={"cuda", "rocm"})
+backend = Backend("fla", platforms={"cuda", "rocm"}, known_failures="fla.toml")
 
 
 @backend.implements("kda_recurrent")

@@ -20,7 +20,7 @@ def _import_only_the_kernels() -> None:
         spec = importlib.util.find_spec(f"vllm.{name}")
         if spec is not None:
             sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    stand_ins = {
+    stand_ins: dict[str, dict[str, object]] = {
         "v1.attention.backends.utils": {"NULL_BLOCK_ID": 0, "PAD_SLOT_ID": -1},
         "model_executor.custom_op": {"CustomOp": _CustomOp},
     }
@@ -47,9 +47,11 @@ fused_recurrent_kda = vllm.entry_point(_KDA, "fused_recurrent_kda")
 chunk_kda = vllm.entry_point(_KDA, "chunk_kda_with_fused_gate")
 conv_update = vllm.entry_point(_CONV, "causal_conv1d_update")
 conv_prefill = vllm.entry_point(_CONV, "causal_conv1d_fn")
-rms_norm_gated = vllm.entry_point("vllm.third_party.flash_linear_attention.ops.kda", "rms_norm_gated")
+rms_norm_gated = vllm.entry_point(
+    "vllm.third_party.flash_linear_attention.ops.kda", "rms_norm_gated"
+)
 
-backend = Backend("vllm", platforms={"cuda", "rocm"})
+backend = Backend("vllm", platforms={"cuda", "rocm"}, known_failures="vllm.toml")
 
 
 @backend.implements("kda_recurrent", null_slot=0)
@@ -73,6 +75,9 @@ def kda_prefill(
     state: Tensor, cu_seqlens: Tensor, state_indices: Tensor, has_initial_state: Tensor,
     out: Tensor, *, lower_bound: float | None,
 ) -> None:  # fmt: skip
+    if ON_AMD and any(x.shape[1] * x.shape[2] * x.itemsize % 16 for x in (k, v)):
+        raise Unsupported("its tensor descriptors need a token's heads to fill whole 16 bytes")
+
     def chunked(initial: Tensor) -> tuple[Tensor, Tensor]:
         return chunk_kda(
             q[None], k[None], v[None], gate[None], beta[None], a_log, dt_bias,

@@ -113,7 +113,7 @@ class _UnalignedDescriptor(TensorDescHandle):
         self, offsets: list[TensorHandle]
     ) -> tuple[TensorHandle, TensorHandle]:
         elements, inside = np.int64(0), np.True_
-        lanes = np.indices(self.block_shape, sparse=True)
+        lanes: Any = np.indices(self.block_shape, sparse=True)
         for lane, offset, size, stride in zip(
             lanes, offsets, self.shape, self.strides, strict=True
         ):

@@ -77,7 +77,7 @@ class Checker:
         """Warnings, which hold even if the result is right, and clues for when it is wrong."""
         warnings = [f"Warning: {text}\n    at {line}" for line, text in self.warnings.items()]
         clues = [
-            f"A masked load with no `other` leaves lanes undefined, here {self.poison}\n    at {line}"
+            f"A masked load with no `other` has undefined lanes, here {self.poison}\n    at {line}"
             for line in self.undefined_loads
         ]
         return warnings, [*dict.fromkeys(self.conflicts.values()), *clues]

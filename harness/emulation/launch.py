@@ -1,4 +1,4 @@
-"""Launch an interpreted kernel: convert its arguments as the compiler does, and run each program."""
+"""Launch an interpreted kernel: convert its arguments as the compiler does, run each program."""
 
 import inspect
 from functools import cache

@@ -96,7 +96,7 @@ def _speed_up(method: str, ufunc: np.ufunc, swapped: bool) -> None:
 
     def operator(self: tl.tensor, other: Any, **_: Any) -> tl.tensor:
         if type(other) is tl.tensor:
-            key: Hashable = (self.type.name, other.type.name)
+            key: tuple[Any, ...] = (self.type.name, other.type.name)
         elif type(other) in (int, float):
             key = (self.type.name, type(other), other)
         else:

@@ -197,7 +197,9 @@ RECURRENT = Op(
         padded=[
             *(RecurrentParams(**c) for c in batch_cases.DECODE_PADDED),
             RecurrentParams(lens=(4, 3, 4), pad=1, unsaved=True),
-            RecurrentParams(lens=(2, 0, 1), pad=3, k=24, v=24, dtype="f16", state="bf16", bound=None),
+            RecurrentParams(
+                lens=(2, 0, 1), pad=3, k=24, v=24, dtype="f16", state="bf16", bound=None
+            ),
         ],
         histories=[
             *(RecurrentParams(**c) for c in batch_cases.DECODE_HISTORIES),

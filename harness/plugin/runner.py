@@ -56,7 +56,7 @@ class Runner:
 
     @pytest.hookimpl(tryfirst=True, optionalhook=True)
     def pytest_timeout_set_timer(self, item: pytest.Item, settings: Any) -> bool | None:
-        """Take over from pytest-timeout, whose thread cannot run while native code holds the lock."""
+        """Take over from pytest-timeout, whose thread stalls if native code holds the lock."""
         if self.watchdog is None or job_of(item) is None:
             return None
         self.watchdog.seconds = settings.timeout

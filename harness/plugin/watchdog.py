@@ -41,9 +41,9 @@ class Watchdog:
 def last_words(note: Path, test: str) -> Result | None:
     """The result of a worker that died, if it died in `test`."""
     first, _, dump = note.read_text(encoding="utf-8", errors="replace").partition("\n")
-    noted, record = json.loads(first) if first else (None, {})
-    if noted != test:
+    if not first or json.loads(first)[0] != test:
         return None
+    record = json.loads(first)[1]
     result = Result(**record | {"status": Status(record["status"])})
     if result.message:
         return result

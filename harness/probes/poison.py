@@ -19,24 +19,30 @@ def poison_value(kind: str | None, dtype: torch.dtype) -> float:
 
 
 def poisoned(problem: Problem, op: Op[Any], kind: str | None, null_slot: int | None) -> Problem:
-    """With `kind`, spoil everything that is not live. Outputs and a null slot are always spoiled."""
+    """With `kind`, spoil all that is not live. Outputs and a null slot are always spoiled."""
     args = dict(problem.args)
     for name, argument in op.arguments.items():
         if args[name] is None:
             continue
         tensor = args[name] = args[name].clone()
         if argument.role is Role.OUTPUT:
-            tensor.fill_(poison_value(kind, tensor.dtype))
-        if argument.role is Role.STATE and null_slot is not None:
-            tensor[null_slot] = poison_value(kind, tensor.dtype)
-        if kind is None or name not in problem.live:
-            continue
-        unused = ~problem.live[name]
+            _mark_unwritten(tensor, kind)
+        unused = ~problem.live.get(name, torch.tensor(True)).expand(tensor.shape) & bool(kind)
+        if argument.role is Role.STATE:
+            # Stale and null indices lead here. Half stays finite, or NaN over NaN would hide.
+            for slot in [-1] * bool(kind) + [null_slot] * (null_slot is not None):
+                unused[slot] = (torch.arange(unused[slot].numel()) % 2 == 0).view_as(unused[slot])
         if argument.slots_of:
             tensor[unused] = _stale_slots(tensor, unused, _spare_slot(argument, problem))
-        else:
+        elif unused.any():
             tensor[unused] = poison_value(kind, tensor.dtype)
     return replace(problem, args=args)
+
+
+def _mark_unwritten(output: Tensor, kind: str | None) -> None:
+    output.fill_(poison_value(kind, output.dtype))
+    if output.isnan().any():  # One bit tells this NaN from those that arithmetic makes.
+        output.view(torch.uint8)[..., :: output.itemsize] |= 2
 
 
 def filler(name: str, argument: Argument, problem: Problem, kind: str | None) -> float:

@@ -45,5 +45,7 @@ def log_decay(x, rate, LOWER_BOUND: tl.constexpr):
         # log1p(e), which puts back what 1 + e rounds away: slow decays depend on it.
         e = tl.exp(-tl.abs(x))
         log1p = tl.log(1.0 + e) + (e - ((1.0 + e) - 1.0)) / (1.0 + e)
-        return -rate * (tl.maximum(x, 0.0) + log1p)
-    return LOWER_BOUND * tl.sigmoid(rate * x)
+        g = -rate * (tl.maximum(x, 0.0) + log1p)
+    else:
+        g = LOWER_BOUND * tl.sigmoid(rate * x)
+    return g

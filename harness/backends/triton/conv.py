@@ -29,14 +29,15 @@ def _launch(
     x: Tensor, weight: Tensor, state: Tensor, cu_seqlens: Tensor, slots: Tensor, start: Tensor,
     out: Tensor, prefill: bool,
 ) -> None:  # fmt: skip
-    (T, channels), N = x.shape, len(slots)
+    (T, channels), N, tile = x.shape, len(slots), tiles()
     if N == 0 or T == 0:
         return
     BT = PREFILL_TOKENS if prefill else triton.next_power_of_2(state.shape[2])
-    BC = min(triton.next_power_of_2(channels), tiles().channels)
+    BC = min(triton.next_power_of_2(channels), tile.conv_channels)
     conv_kernel[(T // BT + N if prefill else N, triton.cdiv(channels, BC))](
         *strided(*token_major(x), weight, state, cu_seqlens, slots, start, out),
         N, channels, prefill, BT, BC, triton.next_power_of_2(N) if prefill else 1,
+        num_warps=tile.conv_warps,
     )  # fmt: skip
 
 

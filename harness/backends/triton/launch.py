@@ -14,16 +14,17 @@ class Tiles:
     chunk_warps: int
     scan_rows: int
     scan_warps: int
-    channels: int  # of the convolution
+    conv_channels: int
+    conv_warps: int
 
 
 # An AMD wavefront has twice a warp's lanes, so half as many hold the same tile.
 _TILES = {
-    "cuda": Tiles(32, 4, 32, 8, 32, 4, 256),
-    "hip": Tiles(32, 2, 32, 4, 32, 4, 256),
+    "cuda": Tiles(32, 4, 32, 8, 32, 4, 256, 8),
+    "hip": Tiles(32, 2, 32, 4, 32, 4, 256, 4),
 }
 # Ascend has few, wide cores, which favour fewer and larger programs.
-_ELSEWHERE = Tiles(64, 4, 32, 4, 64, 4, 512)
+_ELSEWHERE = Tiles(64, 4, 32, 4, 64, 4, 512, 4)
 
 
 def tiles() -> Tiles:

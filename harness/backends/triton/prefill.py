@@ -51,9 +51,10 @@ def kda_prefill(
         num_warps=tile.chunk_warps,
     )  # fmt: skip
     rows = min(BV, tile.scan_rows)
+    stages = 2 if q.itemsize == 2 else 1  # Two stages of float32 overflow gfx942's shared memory.
     scan_kernel[(triton.cdiv(V, rows), H, N)](
         *scratch, decay, *strided(state, cu_seqlens, state_indices, has_initial_state, out),
-        H, K, V, BK, BV, C, rows, num_warps=tile.scan_warps, num_stages=2,
+        H, K, V, BK, BV, C, rows, num_warps=tile.scan_warps, num_stages=stages,
     )  # fmt: skip
 
 

@@ -1,0 +1,60 @@
+PYTHON ?= python3
+SEEDS ?= $(shell seq 0 19)
+VENDOR_SEEDS ?= 0 1 2 3 4
+
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet
+SUITES := $(BIN)/pytest suites/ --emulate
+SCRATCH := -q --results build/results
+OLDEST_TRITON := .venv/triton-oldest
+
+.PHONY: run test install vendors lint vendor-smoke soak
+
+run: install
+	$(SUITES) --platform rocm -q; status=$$?; $(BIN)/harness report && exit $$status
+
+test: install $(OLDEST_TRITON)/.installed
+	$(BIN)/pytest tests -q -n auto --dist worksteal -m "not vendor"
+	PYTHONPATH=$(OLDEST_TRITON) $(BIN)/pytest tests/emulation -q
+	PYTHONPATH=$(OLDEST_TRITON) $(SUITES) $(SCRATCH) --platform cuda --backend triton --check values
+	$(SUITES) $(SCRATCH) --platform rocm
+
+install: .venv/.installed
+
+vendors: .venv/.vendors
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+vendor-smoke: vendors
+	$(BIN)/pytest tests -q -m vendor
+
+soak: vendors
+	set -e; for seed in $(SEEDS); do \
+	  $(BIN)/pytest tests/test_faults.py -q --seed $$seed; \
+	  for platform in rocm cuda; do $(SUITES) $(SCRATCH) --platform $$platform --seed $$seed; done; \
+	done
+	set -e; for seed in $(VENDOR_SEEDS); do for platform in rocm cuda; do \
+	  $(SUITES) $(SCRATCH) --platform $$platform --backend vllm --backend fla --seed $$seed; \
+	done; done
+	$(SUITES) $(SCRATCH) --platform npu
+	$(SUITES) $(SCRATCH) --platform rocm --level full
+
+.venv/.installed: pyproject.toml requirements/dev.txt requirements/triton.txt
+	$(PYTHON) -m venv .venv
+	$(PIP) -r requirements/dev.txt
+	$(PIP) --no-deps -r requirements/triton.txt
+	$(PIP) --no-deps --no-build-isolation --editable .
+	touch $@
+
+.venv/.vendors: .venv/.installed requirements/vendors.txt
+	$(PIP) --no-deps -r requirements/vendors.txt
+	touch $@
+
+$(OLDEST_TRITON)/.installed: requirements/triton-oldest.txt | .venv/.installed
+	rm -rf $(OLDEST_TRITON) && mkdir -p $(OLDEST_TRITON)
+	$(PIP) --no-deps --target $(OLDEST_TRITON) -r $<
+	touch $@

@@ -1,0 +1,18 @@
+"""The `harness` command. It exits 0 when all is well, 1 on a finding and 2 on bad input."""
+
+import typer
+
+from harness.cli import listing, report, run
+
+app = typer.Typer(
+    help="Judge speculative-decoding kernels against a PyTorch reference, with or without a GPU.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command(
+    add_help_option=False,
+    context_settings={"allow_extra_args": True, "ignore_unknown_options": True},
+)(run.run)
+app.command("list")(listing.list_all)
+app.command()(report.report)

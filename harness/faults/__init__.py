@@ -1,0 +1,17 @@
+"""Backends that are wrong on purpose, to show that each check can fail.
+
+Run one with `--backend harness.faults:NAME`.
+"""
+
+from harness.backend import Backend
+from harness.errors import require_one_of
+from harness.faults import kda
+
+FAULTS = {fault.name: fault for fault in kda.FAULTS}
+
+
+def __getattr__(name: str) -> Backend:
+    if name.startswith("__"):
+        raise AttributeError(name)
+    require_one_of(FAULTS, name, "planted fault")
+    return FAULTS[name].backend()

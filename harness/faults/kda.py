@@ -1,0 +1,184 @@
+"""Faults in the KDA family, by the check that is meant to catch each."""
+
+from harness.faults.fault import Fault
+
+RECURRENT = "kda_recurrent", "harness.backends.triton.recurrent"
+PREFILL = "kda_prefill", "harness.backends.triton.prefill"
+CONV = "causal_conv", "harness.backends.triton.conv"
+CONV_PREFILL = "causal_conv_prefill", "harness.backends.triton.conv"
+NORM = "gated_norm", "harness.backends.triton.norm"
+TORCH_RECURRENT = "kda_recurrent", "harness.backends.torch.kda"
+TORCH_PREFILL = "kda_prefill", "harness.backends.torch.kda"
+TORCH_NORM = "gated_norm", "harness.backends.torch.norm"
+LAYER = "kda_layer", "reference.kda_layer"
+
+# fmt: off
+FAULTS = [
+    # values
+    Fault(
+        "state_in_float16", "values", *RECURRENT,
+        {"S *= tl.exp(g_i)": "S = S.to(tl.float16) * tl.exp(g_i)"},
+        "elements are wrong",
+    ),
+    Fault(
+        "epsilon_outside_root", "values", *RECURRENT,
+        {"tl.rsqrt(tl.sum(k_i * k_i) + 1e-6)": "1 / (tl.sqrt(tl.sum(k_i * k_i)) + 1e-6)"},
+        "only head 1",
+    ),
+    Fault(
+        "scale_from_tile_size", "values", *PREFILL,
+        {"K**-0.5": "BK**-0.5"},
+        "elements are wrong",
+    ),
+    Fault(
+        "decay_in_bfloat16", "values", *PREFILL,
+        {"    dtype: tl.constexpr = q.dtype": "    G = G.to(tl.bfloat16).to(tl.float32)\n"
+                                              "    dtype: tl.constexpr = q.dtype"},
+        "elements are wrong",
+    ),
+    Fault(
+        "decay_as_two_exponentials", "values", *PREFILL,
+        {"tl.exp(G_last[None, :] - G)": "tl.exp(G_last[None, :]) * tl.exp(-G)"},
+        "all NaN",
+    ),
+    Fault(
+        "slot_zero_skipped", "values", *RECURRENT,
+        {"if slot >= 0:": "if slot > 0:"},
+        "never written",
+    ),
+    Fault(
+        "square_in_float16", "values", *NORM,
+        {"tl.sum(values * values, 1)": "tl.sum((values * values).to(x.dtype.element_ty), 1)"},
+        "elements are wrong",
+    ),
+    # strides
+    Fault(
+        "one_token_stride", "strides", *RECURRENT,
+        {"load_features(k, k_s,": "load_features(k, (q_s[0], k_s[1]),"},
+        "outside `k`",
+    ),
+    Fault(
+        "dense_state_pool", "strides", *PREFILL,
+        {"+ slot * state_s[0]": "+ slot * H * V * K"},
+        "outside `state`",
+    ),
+    Fault(
+        "dense_index_column", "strides", *CONV,
+        {"slots + n * slots_s[0]": "slots + n"},
+        "outside `state_indices`",
+    ),
+    Fault(
+        "output_lost_in_a_copy", "strides", *TORCH_NORM,
+        {"out.copy_(": "out.contiguous().copy_("},
+        "never written",
+    ),
+    Fault(
+        "views_refused", "strides", *RECURRENT,
+        {"    BV = min(": "    assert q.is_contiguous()\n    BV = min("},
+        "Refusal of a view",
+    ),
+    # padding
+    Fault(
+        "padding_times_zero", "padding", *TORCH_PREFILL,
+        {"x.where(exists[:, :, None, None], 0)": "(x * exists[:, :, None, None])"},
+        "all NaN",
+    ),
+    Fault(
+        "old_state_times_zero", "padding", *PREFILL,
+        {"mask=in_tile & has_state, other=0.0).to(tl.float32)":
+         "mask=in_tile, other=0.0).to(tl.float32) * has_state"},
+        "all NaN",
+    ),
+    Fault(
+        "scratch_partly_written", "padding", *PREFILL,
+        {"ts, ts, C, C), P)": "ts, ts, C, C), P, mask=i >= j)"},
+        "all NaN",
+    ),
+    Fault(
+        "masked_lanes_summed", "padding", *NORM,
+        {"load_features(x, x_s, rows, h, vs, inside)":
+         "tl.load(x + rows * x_s[0] + h * x_s[1] + vs, mask=inside).to(tl.float32)"},
+        "masked load with no `other`",
+    ),
+    Fault(
+        "stale_slot_written", "padding", *TORCH_RECURRENT,
+        {"live[:, i] & (state_indices[:, i] >= 0)": "state_indices[:, i] >= 0"},
+        "no live sequence writes there",
+    ),
+    Fault(
+        "tail_not_zeroed", "padding", *LAYER,
+        {"    out[T:] = 0\n": ""},
+        "never written",
+    ),
+    # guards
+    Fault(
+        "store_without_mask", "guards", *NORM,
+        {"values, mask=inside)": "values, mask=vs < V)"},
+        "stores outside `out`",
+    ),
+    Fault(
+        "torch_store_past_the_end", "guards", *TORCH_NORM,
+        {"    out.copy_(": "    out.as_strided([out.numel() + 1], [1]).zero_()\n    out.copy_("},
+        "elements outside `out` changed",
+    ),
+    Fault(
+        "kernel_overwrites_input", "guards", *RECURRENT,
+        {"        S += delta": "        tl.store(v + row * v_s[0] + h * v_s[1] + vs, delta, in_v)\n"
+                               "        S += delta"},
+        "writes to `v`, which is read-only",
+    ),
+    Fault(
+        "torch_overwrites_input", "guards", *TORCH_NORM,
+        {"gate.float().sigmoid()": "gate.sigmoid_()"},
+        "it is an input",
+    ),
+    Fault(
+        "history_replaced_by_last_tile", "guards", *CONV_PREFILL,
+        {"if offset == 0:": "if offset + BT >= length:"},
+        "in reverse order",
+    ),
+    # steps
+    Fault(
+        "slots_remembered", "steps", *TORCH_RECURRENT,
+        {"    start = state_indices.gather":
+         "    key = state.data_ptr(), state_indices.data_ptr(), state_indices.shape\n"
+         "    state_indices = _tables.setdefault(key, (state, state_indices.clone()))[1]\n"
+         "    start = state_indices.gather",
+         "CHUNK = 16": "CHUNK = 16\n_tables = {}"},
+        "At step 4",
+    ),
+    Fault(
+        "no_rollback_without_drafts", "steps", *TORCH_RECURRENT,
+        {"    start = state_indices.gather":
+         "    if cu_seqlens.diff().max() == 1:\n"
+         "        num_accepted = torch.ones_like(num_accepted)\n"
+         "    start = state_indices.gather"},
+        "At step 2",
+    ),
+    # copies
+    Fault(
+        "views_copied", "copies", *RECURRENT,
+        {"token_major(q, k, v, gate)": "(x.contiguous() for x in (q, k, v, gate))"},
+        "it copies `q`",
+        {"direct": {"fused"}},
+    ),
+    Fault(
+        "views_copied_by_arithmetic", "copies", *NORM,
+        {"token_major(x, gate)": "token_major(x if x.is_contiguous() else x + 0, gate)"},
+        "bytes more than for contiguous inputs",
+        {"direct": {"row-gaps"}},
+    ),
+    # fuzz: it takes a type and a layout together, which no fixed case has.
+    Fault(
+        "dense_path_for_wider_types", "fuzz", *TORCH_NORM,
+        {"    out.copy_(":
+         "    if 'bfloat16' not in str(x.dtype):\n"
+         "        x, gate, weight, out = (\n"
+         "            t.as_strided(t.shape, t.new_empty(t.shape).stride(), 0)\n"
+         "            for t in (x, gate, weight, out)\n"
+         "        )\n"
+         "    out.copy_("},
+        "Case: ",
+    ),
+]
+# fmt: on

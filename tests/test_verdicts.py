@@ -1,0 +1,184 @@
+"""What passes, what fails, and what a failure says."""
+
+import sys
+
+import pytest
+import torch
+
+from harness import Backend, Unsupported
+from harness.case import Case
+from harness.errors import Failure, Kind
+from harness.ops import OPS
+from harness.platforms.platform import choose
+from harness.rules import stray_changes, wrong_values
+from harness.subject import Subject
+from reference import kernels
+
+
+def judge(op, function, case, **declarations):
+    backend = Backend("test")
+    backend.implements(op, **declarations)(function)
+    subject = Subject(OPS[op], backend, choose("cpu", None))
+    subject.run(Case.parse(case, OPS[op])).forbid(wrong_values, stray_changes)
+    return subject
+
+
+def then(op, change):
+    """The reference, followed by `change(**arguments)`."""
+
+    def implementation(*args, **kwargs):
+        OPS[op].reference(*args, **kwargs)
+        change(**dict(zip(OPS[op].arguments, args, strict=True)))
+
+    return implementation
+
+
+@pytest.mark.parametrize(
+    ("op", "dtype", "allowed", "caught"),
+    [
+        ("kda_recurrent", "f32", 1e-6, 1e-5),
+        ("kda_recurrent", "f16", 1e-3, 6e-3),
+        ("kda_recurrent", "bf16", 8e-3, 5e-2),
+        ("kda_prefill", "f32", 2e-3, 3e-2),
+        ("kda_prefill", "f16", 2e-3, 2e-2),
+    ],
+)
+def test_the_bound_lies_between_these_relative_errors(op, dtype, allowed, caught):
+    judge(op, then(op, lambda out, **_: out.mul_(1 + allowed)), f"dtype={dtype}")
+    with pytest.raises(Failure, match=r"out\["):
+        judge(op, then(op, lambda out, **_: out.mul_(1 + caught)), f"dtype={dtype}")
+
+
+def test_one_bad_element_among_many_is_found_and_placed():
+    wrong = then("kda_prefill", lambda out, **_: out[131, 1, 7].add_(0.05))
+    with pytest.raises(Failure) as failure:
+        judge("kda_prefill", wrong, "lens=130+70,dtype=f16")
+    assert str(failure.value).startswith("out[131, 1, 7] is ")
+    assert (
+        "1 of 12800 elements are wrong; only sequence 1; only token 131; only head 1; only feature 7"
+    ) in str(failure.value)
+
+
+def test_a_bfloat16_state_may_be_carried_in_float32():
+    def carried(*args, lower_bound):
+        wide = args[7].float()
+        kernels.kda_recurrent(*args[:7], wide, *args[8:], lower_bound=lower_bound)
+        args[7].copy_(wide)
+
+    subject = judge("kda_recurrent", carried, "lens=8+8,width=8,dtype=f32,state=bf16")
+    assert 0 < subject.metrics["error"] < 0.5
+
+
+def test_undefined_rows_are_never_compared():
+    scribble = then("kda_recurrent", lambda out, **_: out[6:].fill_(torch.inf))
+    assert judge("kda_recurrent", scribble, "pad=3,poison=nan").metrics["error"] < 1
+
+
+def test_a_written_nan_is_told_from_an_unwritten_output():
+    with pytest.raises(Failure, match="all NaN"):
+        judge("gated_norm", then("gated_norm", lambda out, **_: out.fill_(torch.nan)), "tokens=5")
+    with pytest.raises(Failure, match=r"(?s)never written.*returned a value"):
+        judge("gated_norm", lambda x, gate, weight, out, *, eps: x, "tokens=5")
+
+
+def test_one_flipped_bit_in_an_unused_slot_fails():
+    flip = then("kda_recurrent", lambda state, **_: state.view(torch.int32)[-1, 0, 0, 0].add_(1))
+    with pytest.raises(Failure, match=r"state\[13, 0, 0, 0\] changed"):
+        judge("kda_recurrent", flip, "lens=3+1+2")
+
+
+def test_a_declared_clobber_is_allowed_and_no_other():
+    clobber = then("gated_norm", lambda x, **_: x.zero_())
+    judge("gated_norm", clobber, "all:fused", clobbers={"x"})
+    judge("gated_norm", clobber, "x:broadcast", clobbers={"x"})
+    with pytest.raises(Failure, match="it is an input"):
+        judge("gated_norm", clobber, "all:fused", clobbers={"gate"})
+
+
+def test_a_null_slot_is_zero_and_must_stay_as_it_is():
+    def null_is_zero(*args, lower_bound):
+        assert (args[9] >= 0).all()
+        assert args[7][0].isnan().any()
+        slots = args[9].masked_fill(args[9] == 0, -1)
+        kernels.kda_recurrent(*args[:9], slots, *args[10:], lower_bound=lower_bound)
+
+    judge("kda_recurrent", null_is_zero, "none=1", null_slot=0)
+    with pytest.raises(Failure, match="only slot 0"):
+        judge("kda_recurrent", kernels.kda_recurrent, "none=1", null_slot=0)
+
+
+def test_computing_in_fp8_must_be_declared():
+    def in_fp8(*args, lower_bound):
+        q, k, v = (x.to(torch.float8_e5m2).to(x.dtype) if i == 2 else x for i, x in enumerate(args[:3]))
+        kernels.kda_prefill(q, k, v, *args[3:], lower_bound=lower_bound)
+
+    judge("kda_prefill", in_fp8, "dtype=f16", computes_in="fp8")
+    with pytest.raises(Failure):
+        judge("kda_prefill", in_fp8, "dtype=f16")
+
+
+def declining(condition, error=Unsupported):
+    def implementation(x, gate, weight, out, *, eps):
+        if condition(x):
+            raise error("no")
+        kernels.gated_norm(x, gate, weight, out, eps=eps)
+
+    return implementation
+
+
+@pytest.mark.parametrize("error", [Unsupported, AssertionError])
+def test_declining_a_view_is_a_refusal(error):
+    with pytest.raises(Failure) as failure:
+        judge("gated_norm", declining(lambda x: not x.is_contiguous(), error), "x:transposed")
+    assert failure.value.kind is Kind.REFUSAL
+
+
+def test_declining_a_type_is_no_refusal_even_on_a_view():
+    with pytest.raises(Unsupported):
+        judge("gated_norm", declining(lambda x: x.dtype == torch.bfloat16), "x:transposed")
+
+
+def test_a_kernel_for_one_head_size_gets_the_small_cases_at_that_size():
+    only_128 = declining(lambda x: x.shape[-1] != 128)
+    assert "Run at v=128" in next(iter(judge("gated_norm", only_128, "x:transposed").notes))
+    with pytest.raises(Unsupported):
+        judge("gated_norm", only_128, "v=60")
+
+
+def test_sys_exit_is_an_exception_with_the_backends_line():
+    with pytest.raises(Failure, match=r"SystemExit: 3\n +at .*test_verdicts.py") as failure:
+        judge("gated_norm", lambda x, gate, weight, out, *, eps: sys.exit(3), "tokens=1")
+    assert failure.value.kind is Kind.EXCEPTION
+
+
+@pytest.mark.parametrize("poison", ["nan", "inf", "huge"])
+def test_fresh_allocations_hold_poison(poison):
+    leak = then("gated_norm", lambda out, **_: out.add_(torch.empty_like(out)))
+    with pytest.raises(Failure, match="160 of 160"):
+        judge("gated_norm", leak, f"poison={poison}")
+
+
+def test_a_class_is_built_once_for_all_of_a_tests_calls():
+    calls = []
+
+    class Stateful:
+        def __call__(self, *args):
+            calls.append(self)
+            kernels.causal_conv(*args)
+
+    judge("causal_conv", Stateful, "steps=4")
+    judge("causal_conv", Stateful, "steps=4")
+    assert (len(calls), len(set(calls))) == (8, 2)
+
+
+def test_copies_and_allocations_are_counted_in_bytes():
+    def staged(x, gate, weight, out, *, eps):
+        out.copy_(gate.contiguous())
+
+    backend, op = Backend("test"), OPS["gated_norm"]
+    backend.implements("gated_norm")(staged)
+    subject = Subject(op, backend, choose("cpu", None))
+    traffic = subject.run(Case.parse("all:fused", op), count_traffic=True).calls[0].traffic
+    size = 5 * 2 * 16 * 2
+    assert traffic.metrics() == {"torch_operators": 2, "bytes_copied": 2 * size, "bytes_allocated": size}
+    assert traffic.copied == {"gate": "clone"}
