@@ -47,7 +47,7 @@ class Case:
             *(self._setting(f.name) for f in fields(self.params)),
             *(f"{name}:{layout}" for name, layout in self.layouts(op).items()),
             *self._conditions(),
-            *self.params.traits(),
+            *(fact for fact, holds in self.params.facts().items() if holds),
         }
 
     @classmethod
@@ -78,6 +78,15 @@ class Case:
 
     def _conditions(self) -> list[str]:
         return [f"poison={self.poison}"] * bool(self.poison) + ["guards"] * self.guards
+
+
+def trait_names(op: Op[Any]) -> list[str]:
+    """Every trait that a case of `op` can have. Those that take a value end in `=`."""
+    views = (
+        f"{n}:{key}" for n, a in op.arguments.items() for key in LAYOUTS if LAYOUTS[key].fits(a)
+    )
+    settings = (f"{f.name}=" for f in fields(op.cases.typical))
+    return [*op.cases.typical.facts(), *settings, "poison=", "guards", *views]
 
 
 def _parse_view(text: str, op: Op[Any]) -> tuple[str, str]:

@@ -98,7 +98,7 @@ def _run_reference(
 class RoundedOperands(TorchFunctionMode):
     """Make each `@` round its operands to `dtype`, as a matrix unit does.
 
-    For float32 that is tf32, and by truncation, which is what NVIDIA's units do by default.
+    For float32 that is tf32, and by truncation, which is Triton's default on NVIDIA and gfx942.
     """
 
     def __init__(self, dtype: torch.dtype) -> None:

@@ -34,10 +34,14 @@ class Failure(Exception):
         self.kind = kind
 
 
+def suggestion(name: str, choices: Collection[str]) -> str:
+    nearest = difflib.get_close_matches(name, list(choices), n=1)
+    return f" Did you mean {nearest[0]!r}?" if nearest else ""
+
+
 def require_one_of(choices: Collection[str], name: object, what: str, hint: str = "") -> None:
     """Refuse a name that is not among the choices, and suggest the nearest."""
     if isinstance(name, str) and name in choices:
         return
-    nearest = difflib.get_close_matches(str(name), list(choices), n=1)
-    guess = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    guess = suggestion(str(name), choices)
     raise BadInput(f"unknown {what} {name!r}.{guess} Choose from: {', '.join(choices)}{hint}.")

@@ -1,5 +1,6 @@
 """Run one check on one case, and give the result its status."""
 
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -34,7 +35,9 @@ class Job:
     def result(self, status: Status, message: str = "", case: Case | None = None) -> Result:
         """The repro is for the job's own case, or after a search, for the `case` that it found."""
         repeat = self.case if isinstance(self.case, Case) else case
-        repro = self.plan.repro(self.backend, self.op.name, self.check, repeat.id if repeat else None)
+        repro = self.plan.repro(
+            self.backend, self.op.name, self.check, repeat.id if repeat else None
+        )
         return Result(
             self.op.name, self.check, self.backend, self.case.id, status, message,
             repro=repro, emulated=self.plan.platform.emulated,
@@ -63,8 +66,8 @@ def judge(
         result = job.result(Status.ERROR, str(error))
     except (MemoryError, torch.OutOfMemoryError) as error:
         result = job.result(Status.ERROR, f"Out of memory. {describe(error)}")
-    except Exception as error:
-        result = job.result(Status.ERROR, f"The harness is at fault. {describe(error)}")
+    except Exception:
+        result = job.result(Status.ERROR, f"The harness is at fault.\n{traceback.format_exc(-3)}")
     notes = [note for note in subject.notes if note not in result.message]
     if result.status is Status.UNSUPPORTED or isinstance(job.case, Search):
         notes = []  # They are about other cases than the one that is reported.

@@ -6,9 +6,9 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from harness.case import Case
+from harness.case import Case, trait_names
 from harness.checks import CHECKS
-from harness.errors import BadInput, Failure, Kind, require_one_of
+from harness.errors import BadInput, Failure, Kind, require_one_of, suggestion
 from harness.op import Op
 from harness.ops import OPS
 from harness.platforms.chips import PLATFORMS
@@ -37,8 +37,7 @@ class Entry:
         traits = case.traits(op)
 
         def holds(condition: str) -> bool:
-            patterns = [pattern.strip() for pattern in condition.split("|")]
-            return any(fnmatchcase(trait, pattern) for pattern in patterns for trait in traits)
+            return any(fnmatchcase(trait, p) for p in _patterns(condition) for trait in traits)
 
         return all(map(holds, self.when)) and not any(map(holds, self.unless))
 
@@ -96,7 +95,7 @@ def _entry(source: str, table: dict[str, Any]) -> Entry:
                 require_one_of(choices, item, what)
         return values
 
-    return Entry(
+    entry = Entry(
         source,
         strings("op", list(OPS), "operation"),
         strings("checks", list(CHECKS), "check"),
@@ -107,3 +106,17 @@ def _entry(source: str, table: dict[str, Any]) -> Entry:
         message,
         " ".join(reason.split()),
     )
+    names = [name for op in entry.ops for name in trait_names(OPS[op])]
+    for condition in entry.when + entry.unless:
+        for pattern in _patterns(condition):
+            without_value = "".join(pattern.partition("=")[:2])
+            if not any(fnmatchcase(name, without_value) for name in names):
+                raise BadInput(
+                    f"no case of {' or '.join(entry.ops)} can match {pattern!r}."
+                    + suggestion(without_value, names)
+                )
+    return entry
+
+
+def _patterns(condition: str) -> list[str]:
+    return [pattern.strip() for pattern in condition.split("|")]

@@ -61,9 +61,9 @@ class Params:
                 if type(number) is int and not least <= number <= MAX_SIZE:
                     raise BadInput(f"{f.name} must be from {least} to {MAX_SIZE}.")
 
-    def traits(self) -> set[str]:
-        """Facts about the batch that known failures can name, beyond the fields themselves."""
-        return set()
+    def facts(self) -> dict[str, bool]:
+        """What known failures can say of the batch, beyond the fields, and whether each holds."""
+        return {}
 
 
 @dataclass

@@ -1,5 +1,6 @@
 """Turn what a backend raises into a short verdict that points at the backend's own line."""
 
+import sysconfig
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +14,8 @@ from harness.errors import CannotEmulate, Failure, Kind, Unsupported
 
 MAX_MESSAGE = 2000  # characters
 _HARNESS = Path(__file__).parent
-_NOT_THE_BACKEND = (str(Path(torch.__file__).parent) + "/", str(_HARNESS / "probes"), "<frozen")
+_LIBRARIES = [Path(torch.__file__).parent, _HARNESS / "probes"]
+_STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
 
 
 @contextmanager
@@ -39,10 +41,11 @@ def describe(error: BaseException) -> str:
 
 
 def is_backends(file: str) -> bool:
-    """Whether a source file is none of torch's, Triton's, the emulator's or the harness's core."""
-    return not (
-        is_machinery(file) or file.startswith(_NOT_THE_BACKEND) or Path(file).parent == _HARNESS
-    )
+    """Whether a source file is none of Python's, torch's, Triton's or the harness's own."""
+    path = Path(file)
+    is_pythons = path.is_relative_to(_STANDARD_LIBRARY) and "site-packages" not in path.parts
+    in_library = is_machinery(file) or any(map(path.is_relative_to, _LIBRARIES))
+    return not (is_pythons or in_library or path.parent == _HARNESS or file.startswith("<frozen"))
 
 
 def _where(error: BaseException) -> str:

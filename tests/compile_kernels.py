@@ -33,6 +33,8 @@ def compile_only(self, *args, warmup, **kwargs):
 JITFunction.run = compile_only
 op = OPS["kda_layer"]
 for changes in [{}, {"dtype": "f32", "state": "bf16", "bound": None}]:
-    problem = next(op.problems(replace(op.cases.production[0], **changes), Draw(torch.Generator(), 0)))
+    problem = next(
+        op.problems(replace(op.cases.production[0], **changes), Draw(torch.Generator(), 0))
+    )
     op.invoke(backend.implementations[op.name].build(), problem.args)
 print(json.dumps(shared_memory))

@@ -56,7 +56,7 @@ def shell(tmp_path):
 
 
 @pytest.fixture
-def pytest_suites(shell, tmp_path):
+def run_suites(shell, tmp_path):
     """Plain `pytest suites/`, from the repository."""
     return lambda *options: shell("pytest", "suites/", "--results", tmp_path, *options, cwd=ROOT)
 

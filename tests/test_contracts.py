@@ -1,4 +1,4 @@
-"""Each contract tells the truth about its reference. A wrong mask would be a miss or a false alarm."""
+"""Each contract tells the truth about its reference. A wrong mask misses or false-alarms."""
 
 from dataclasses import asdict
 

@@ -1,29 +1,38 @@
 """Every planted fault is caught by the check that is meant for it, for the expected reason."""
 
+import argparse
+import importlib
+from dataclasses import replace
+
 import pytest
 
 from harness.checks import CHECKS
 from harness.faults import FAULTS
+from harness.judge import Job, judge
+from harness.options import add_options
+from harness.plan import make_plan
 
 pytest.importorskip("triton")
 
 
-@pytest.mark.parametrize("check", CHECKS)
-def test_check_catches_its_faults(check, pytest_suites, request):
-    faults = [fault for fault in FAULTS.values() if fault.check == check]
-    assert faults
-    run = pytest_suites(
-        *("--platform=rocm", "--emulate", f"--check={check}", f"--seed={request.config.option.seed}"),
-        *(f"--backend=harness.faults:{fault.name}" for fault in faults),
-    )
-    assert run.code == 1
-    assert {result["status"] for result in run.results} <= {"pass", "fail"}
-    failures = [result for result in run.results if result["status"] == "fail"]
-    # An exception would mean that the edit broke the code, not that the check saw the fault.
-    assert not [result for result in failures if result["kind"] == "exception"]
-    escaped = [
-        fault.name
-        for fault in faults
-        if not any(r["backend"] == fault.name and fault.symptom in r["message"] for r in failures)
-    ]
-    assert not escaped
+def test_every_check_has_a_fault():
+    assert {fault.check for fault in FAULTS.values()} == set(CHECKS)
+
+
+@pytest.mark.parametrize("fault", FAULTS.values(), ids=FAULTS)
+def test_fault_is_caught(fault, request):
+    parser = argparse.ArgumentParser()
+    add_options(parser.add_argument)
+    options = ["--platform=rocm", "--emulate", f"--backend=harness.faults:{fault.name}"]
+    plan = make_plan(parser.parse_args([*options, f"--op={fault.op}"]))
+    check = getattr(importlib.import_module(f"suites.test_{fault.check}"), f"test_{fault.check}")
+    (op,) = plan.ops
+    for case in check.cases(op, "quick"):
+        seeded = replace(case, seed=request.config.option.seed)
+        result = judge(Job(plan, fault.name, op, fault.check, seeded), check)
+        # An exception would mean that the edit broke the code, not that the check saw the fault.
+        assert result.status in ("pass", "fail"), result.message
+        assert result.kind != "exception", result.message
+        if result.status == "fail" and fault.symptom in result.message:
+            return
+    pytest.fail(f"{fault.check} did not fail with {fault.symptom!r}")

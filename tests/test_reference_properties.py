@@ -64,7 +64,9 @@ def test_prefill_in_any_parts_equals_token_by_token_decode(parts, lower_bound):
     torch.testing.assert_close(prefilled.conv_state, decoded.conv_state)
 
 
-ROUNDS = st.integers(1, W).flatmap(lambda drafted: st.tuples(st.just(drafted), st.integers(1, drafted)))
+ROUNDS = st.integers(1, W).flatmap(
+    lambda drafted: st.tuples(st.just(drafted), st.integers(1, drafted))
+)
 
 
 @given(st.lists(ROUNDS, min_size=2, max_size=5), BOUNDS)

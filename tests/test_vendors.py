@@ -6,8 +6,8 @@ pytestmark = pytest.mark.vendor
 
 
 @pytest.mark.parametrize("platform", ["rocm", "cuda"])
-def test_vllm(platform, pytest_suites):
-    run = pytest_suites(
+def test_vllm(platform, run_suites):
+    run = run_suites(
         *("--platform", platform, "--emulate", "--backend=vllm", "--backend=fla"),
         *("--check=padding", "-k", "nan"),
     )

@@ -55,7 +55,8 @@ def test_one_bad_element_among_many_is_found_and_placed():
         judge("kda_prefill", wrong, "lens=130+70,dtype=f16")
     assert str(failure.value).startswith("out[131, 1, 7] is ")
     assert (
-        "1 of 12800 elements are wrong; only sequence 1; only token 131; only head 1; only feature 7"
+        "1 of 12800 elements are wrong; "
+        "only sequence 1; only token 131; only head 1; only feature 7"
     ) in str(failure.value)
 
 
@@ -109,7 +110,9 @@ def test_a_null_slot_is_zero_and_must_stay_as_it_is():
 
 def test_computing_in_fp8_must_be_declared():
     def in_fp8(*args, lower_bound):
-        q, k, v = (x.to(torch.float8_e5m2).to(x.dtype) if i == 2 else x for i, x in enumerate(args[:3]))
+        q, k, v = (
+            x.to(torch.float8_e5m2).to(x.dtype) if i == 2 else x for i, x in enumerate(args[:3])
+        )
         kernels.kda_prefill(q, k, v, *args[3:], lower_bound=lower_bound)
 
     judge("kda_prefill", in_fp8, "dtype=f16", computes_in="fp8")
@@ -180,5 +183,9 @@ def test_copies_and_allocations_are_counted_in_bytes():
     subject = Subject(op, backend, choose("cpu", None))
     traffic = subject.run(Case.parse("all:fused", op), count_traffic=True).calls[0].traffic
     size = 5 * 2 * 16 * 2
-    assert traffic.metrics() == {"torch_operators": 2, "bytes_copied": 2 * size, "bytes_allocated": size}
+    assert traffic.metrics() == {
+        "torch_operators": 2,
+        "bytes_copied": 2 * size,
+        "bytes_allocated": size,
+    }
     assert traffic.copied == {"gate": "clone"}

@@ -5,7 +5,6 @@ for good, which is several times faster, and keeps aliases such as `exp = tl.exp
 """
 
 import ast
-import builtins
 from collections.abc import Callable, Iterator
 from functools import partial, reduce
 from typing import Any
@@ -66,7 +65,7 @@ def _range(
     limits = [0, arg1] if arg2 is None else [arg1, arg2]
     tensors = [semantic.to_tensor(limit) for limit in (*limits, 1 if step is None else step)]
     dtype = reduce(semantic.integer_promote_impl, (tensor.dtype for tensor in tensors))
-    return (scalar(i, dtype) for i in builtins.range(*tensors))
+    return (scalar(i, dtype) for i in range(*tensors))
 
 
 def _extremum(on_constants: Callable[..., Any], on_tensors: str, *values: Any) -> Any:
@@ -87,11 +86,15 @@ def _logical(method: str, decisive: bool, *operands: Callable[[], Any]) -> Any:
     return reduce(lambda a, b: getattr(a, method)(b), tensors) if tensors else value
 
 
+# By the function and not by its name, which a module may have given to one of its own.
+_REPLACED: dict[Any, Any] = {
+    range: _range,
+    min: partial(_extremum, min, "minimum"),
+    max: partial(_extremum, max, "maximum"),
+}
 _KERNEL_BUILTINS = {
     "_kernel_condition": _condition,
-    "_kernel_range": _range,
-    "_kernel_min": partial(_extremum, min, "minimum"),
-    "_kernel_max": partial(_extremum, max, "maximum"),
+    "_kernel_builtin": lambda function: _REPLACED.get(function, function),
     "_kernel_And": partial(_logical, "logical_and", False),
     "_kernel_Or": partial(_logical, "logical_or", True),
     "_kernel_Not": lambda value: value == 0 if isinstance(value, tl.tensor) else not value,
@@ -105,7 +108,7 @@ class _Transformer(interpreter.ASTTransformer):
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
         if isinstance(node.func, ast.Name) and node.func.id in ("range", "min", "max"):
-            node.func.id = f"_kernel_{node.func.id}"
+            node.func = _call("builtin", [node.func], node.func)
         return node
 
     def visit_If(self, node: ast.If | ast.IfExp | ast.While) -> ast.AST:

@@ -28,8 +28,8 @@ class BatchParams(Params):
         if any(n >= len(self.lens) for n in self.none):
             raise BadInput(f"none must name sequences below {len(self.lens)}.")
 
-    def traits(self) -> set[str]:
-        facts = {
+    def facts(self) -> dict[str, bool]:
+        return {
             "no-sequences": not self.lens,
             "one-sequence": len(self.lens) == 1,
             "no-tokens": not any(self.lens),
@@ -38,7 +38,6 @@ class BatchParams(Params):
             "empty-sequence": 0 in self.lens,
             "empty-mid-batch": any(a == 0 < b for a, b in pairwise(self.lens)),
         }
-        return {name for name, holds in facts.items() if holds}
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,7 @@ def last_words(note: Path, test: str) -> Result | None:
     result = Result(**record | {"status": Status(record["status"])})
     if result.message:
         return result
-    frames = re.findall(r'File "(.+)", line (\d+) in (.+)', dump.rpartition("\n\nThread")[2])
+    frames = re.findall(r'File "(.+)", line (\d+) in (.+)', dump.partition(" in invoke\n")[0])
     where = next((f"\n    at {f}:{n} in {name}" for f, n, name in frames if is_backends(f)), "")
     if hang := re.match(r"Timeout \((.+)\)!", dump):
         message = f"No answer within {hang[1]}. If it is only slow, raise --timeout.{where}"

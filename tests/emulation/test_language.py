@@ -1,0 +1,130 @@
+"""Python inside a kernel means what it does to the compiler."""
+
+import itertools
+import operator
+
+import numpy as np
+import pytest
+import torch
+import triton
+import triton.language as tl
+
+from harness.emulation.language import scalar, semantic
+
+exp = tl.exp
+
+
+def run(kernel, *args, size=4, dtype=torch.float64):
+    out = torch.zeros(size, dtype=dtype)
+    kernel[(1,)](out, *args)
+    return out.tolist()
+
+
+def test_a_loop_variable_is_an_int32_that_wraps():
+    @triton.jit
+    def kernel(out, count):
+        for i in range(1, count):
+            tl.store(out + i, i * 2**30)
+            tl.store(out, i.to(tl.int64) * 2**30)
+
+    assert run(kernel, 4) == [3 * 2**30, 2**30, -(2**31), -(2**30)]
+
+
+def test_python_operators_work_lane_by_lane():
+    @triton.jit
+    def kernel(out, absent):
+        i = tl.arange(0, 4)
+        tl.store(out + i, min(i, 2) + 10 * max(i, 1))
+        tl.store(out + 4 + i, i > 0 and i < 3)
+        tl.store(out + 8 + i, i == 0 or not i < 3)
+        if absent is not None and absent.no_such_thing:
+            tl.store(out, -1)
+
+    assert run(kernel, None, size=12) == [10, 11, 22, 32, 0, 1, 1, 0, 1, 0, 0, 1]
+
+
+def test_a_block_is_no_condition():
+    @triton.jit
+    def kernel(out):
+        if tl.arange(0, 4) > 1:
+            tl.store(out, 1)
+
+    with pytest.raises(ValueError, match="must be a scalar"):
+        run(kernel)
+
+
+def test_scalar_arguments_get_the_compilers_types():
+    @triton.jit
+    def kernel(out, scale, big, wide: tl.int64):
+        tl.store(out, tl.full((), 3, tl.bfloat16) * scale)
+        tl.store(out + 1, big + big)
+        tl.store(out + 2, wide * wide)
+        tl.store(out + 3, exp(scale - scale))
+
+    assert run(kernel, 1 + 2**-12, 2**31, 2**20) == [3 + 3 * 2**-12, 2**32, 2**40, 1]
+
+
+def test_a_scalar_comparison_makes_a_mask():
+    @triton.jit
+    def kernel(out, n):
+        i = tl.arange(0, 4)
+        tl.store(out + i, 1, mask=(n > 0) & (i < n))
+
+    assert run(kernel, 2) == [1, 1, 0, 0]
+
+
+def test_autotuning_takes_the_first_allowed_config_and_the_grid_sees_real_arguments():
+    configs = [triton.Config({"SIZE": size}) for size in (1, 2, 4)]
+    prune = {"early_config_prune": lambda configs, *_, **__: configs[1:]}
+
+    @triton.autotune(configs, key=[], prune_configs_by=prune)
+    @triton.jit
+    def kernel(out, SIZE: tl.constexpr):
+        tl.store(out + tl.program_id(0) * SIZE + tl.arange(0, SIZE), tl.program_id(0))
+
+    out = torch.zeros(4)
+    kernel[lambda meta: (meta["out"].numel() // meta["SIZE"],)](out)
+    assert out.tolist() == [0, 0, 1, 1]
+
+
+def test_only_a_chip_with_a_copy_engine_needs_aligned_descriptors(chip):
+    @triton.jit
+    def kernel(out, x):
+        tile = tl.make_tensor_descriptor(x + 1, [3], [1], [4]).load([0])
+        tl.store(out + tl.arange(0, 4), tile)
+
+    assert run(kernel, torch.arange(8.0)) == [1, 2, 3, 0]
+    chip("cuda", "sm_90")
+    with pytest.raises(AssertionError, match="aligned"):
+        run(kernel, torch.arange(8.0))
+
+
+TYPES = [tl.int1, tl.int8, tl.uint8, tl.int32, tl.uint32, tl.int64, tl.bfloat16, tl.float16,
+         tl.float32, tl.float64, tl.pointer_type(tl.bfloat16)]  # fmt: skip
+OPERATORS = ["add", "sub", "mul", "truediv", "and_", "or_", "lt", "le", "gt", "ge", "eq"]
+
+
+@pytest.mark.parametrize("name", OPERATORS)
+def test_a_shortcut_gives_what_triton_gave_the_first_time(name):
+    def block(dtype):
+        # A shape that nothing else uses, so that the first use does go through Triton.
+        values = semantic.reshape(tl.arange(0, 8) * 37 - 100, [2, 1, 4, 1], False)
+        return values.to(tl.int64).to(dtype)
+
+    def outcome(left, right):
+        try:
+            with np.errstate(all="ignore"):
+                result = getattr(operator, name)(left, right)
+        except Exception as error:
+            return type(error)
+        data = result.handle.data
+        return result.type.name, data.dtype, data.shape, data.tobytes()
+
+    others = [*map(block, TYPES), *(scalar(3, dtype) for dtype in TYPES), 7, -7, 2**31, 2**40, 0.1]
+    computed = 0
+    for left, right in itertools.product(map(block, TYPES), others):
+        for pair in [(left, right), (right, left)]:
+            through_triton = outcome(*pair)
+            assert outcome(*pair) == through_triton, [getattr(x, "type", x) for x in pair]
+            computed += isinstance(through_triton, tuple)
+    assert computed > 100
