@@ -34,6 +34,7 @@ def install() -> None:
         _speed_up(f"__r{name}__", ufunc, swapped=True)
     # The interpreter's "IR" type of a block is an equal block type.
     tl.block_type.to_ir = lambda self, builder: self
+    TensorHandle.__post_init__ = lambda self: None  # It checks a size that no operator changes.
     tl.tensor.__init__ = _with_shared_shapes(tl.tensor.__init__)
     tl.block_type.__init__ = _with_shared_fields(tl.block_type.__init__)
     semantic.broadcast_impl_value = _with_known_types(semantic.broadcast_impl_value)

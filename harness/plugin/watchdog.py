@@ -47,7 +47,10 @@ def last_words(note: Path, test: str) -> Result | None:
     result = Result(**record | {"status": Status(record["status"])})
     if result.message:
         return result
-    frames = re.findall(r'File "(.+)", line (\d+) in (.+)', dump.partition(" in invoke\n")[0])
+    # The backend's frames are those of one thread, above the harness's call of it.
+    above, called, _ = dump.partition(" in invoke\n")
+    stack = above.rpartition("most recent call first")[2] if called else ""
+    frames = re.findall(r'File "(.+)", line (\d+) in (.+)', stack)
     where = next((f"\n    at {f}:{n} in {name}" for f, n, name in frames if is_backends(f)), "")
     if hang := re.match(r"Timeout \((.+)\)!", dump):
         message = f"No answer within {hang[1]}. If it is only slow, raise --timeout.{where}"

@@ -100,14 +100,15 @@ def chunk_kernel(
     P = tl.where(i == j, tl.sum(queries * keys, 1)[:, None], 0.0)
     inverse = tl.where(i == j, 1.0, 0.0)
     for level in tl.static_range(LOG2_C):
-        middle = (i >> level | 1) << level
-        G_middle = tl.gather(G, tl.broadcast_to(middle, (C, BK)), 0)
-        factor = tl.exp(-tl.abs(G - G_middle))
-        near = (keys * factor).to(dtype)
-        across = (i >> level == (j >> level) + 1) & (i >= middle)
-        P += tl.where(across, tl.dot((queries * factor).to(dtype), tl.trans(near)), 0.0)
-        A = tl.where(across, strength * tl.dot(near, tl.trans(near)), 0.0)
-        inverse -= tl.dot(tl.dot(inverse, A), inverse)
+        if offset + (1 << level) < length:  # A short chunk has no tokens left to join.
+            middle = (i >> level | 1) << level
+            G_middle = tl.gather(G, tl.broadcast_to(middle, (C, BK)), 0)
+            factor = tl.exp(-tl.abs(G - G_middle))
+            near = (keys * factor).to(dtype)
+            across = (i >> level == (j >> level) + 1) & (i >= middle)
+            P += tl.where(across, tl.dot((queries * factor).to(dtype), tl.trans(near)), 0.0)
+            A = tl.where(across, strength * tl.dot(near, tl.trans(near)), 0.0)
+            inverse -= tl.dot(tl.dot(inverse, A), inverse)
 
     number = chunk * H + h
     G_last = tl.min(G, 0)
