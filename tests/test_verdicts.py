@@ -1,6 +1,7 @@
 """What passes, what fails, and what a failure says."""
 
 import sys
+from unittest import mock
 
 import pytest
 import torch
@@ -68,6 +69,16 @@ def test_a_bfloat16_state_may_be_carried_in_float32():
 
     subject = judge("kda_recurrent", carried, "lens=8+8,width=8,dtype=f32,state=bf16")
     assert 0 < subject.metrics["error"] < 0.5
+
+
+@pytest.mark.parametrize("softplus", [torch.nn.functional.softplus, lambda x: (1 + x.exp()).log()])
+def test_softplus_may_be_exact_or_as_kernels_write_it(softplus):
+    def implementation(*args, lower_bound):
+        with mock.patch.object(kernels.kda, "softplus", softplus):
+            kernels.kda_recurrent(*args, lower_bound=lower_bound)
+
+    case = "lens=8+8+8,width=8,heads=12,dtype=f32,bound=none,decay=slow"
+    assert judge("kda_recurrent", implementation, case).metrics["error"] < 0.3
 
 
 def test_undefined_rows_are_never_compared():

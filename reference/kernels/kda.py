@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from reference.kernels.common import sequences, widen
@@ -81,7 +80,7 @@ def log_decay(gate: Tensor, a_log: Tensor, dt_bias: Tensor, lower_bound: float |
     x = widen(gate) + dt_bias
     rate = a_log.exp()[:, None]
     if lower_bound is None:
-        return -rate * F.softplus(x)
+        return -rate * softplus(x)
     return lower_bound * torch.sigmoid(rate * x)
 
 
@@ -99,6 +98,11 @@ def delta_rule(
         S = S + (beta[i, :, None, None] * (v_i - S @ k_i)) @ k_i.mT
         S = S.to(stored_as)  # A backend may carry a bfloat16 state in float32 instead.
         yield S, (widen(S) @ q_i).squeeze(-1)
+
+
+def softplus(x: Tensor) -> Tensor:
+    """As kernels write it. In float32, 1 + exp(x) loses digits that the bound must allow for."""
+    return torch.where(x > 20, x, (1 + x.exp()).log())
 
 
 def l2_normalize(x: Tensor) -> Tensor:
