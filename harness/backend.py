@@ -48,7 +48,9 @@ class Backend:
         self.platforms = _names(
             PLATFORMS if platforms is None else platforms, PLATFORMS, "platform"
         )
-        self.known_failures = known_failures
+        if not self.platforms:
+            raise BadInput("platforms is empty. Name some, or leave it out for all.")
+        self.known_failures = None if known_failures is None else Path(known_failures)
         self.implementations: dict[str, Implementation] = {}
 
     def implements(

@@ -41,6 +41,9 @@ class Case:
             if target in (name, ALL) and LAYOUTS[layout].fits(argument)
         }
 
+    def at_model_sizes(self, op: Op[Any]) -> "Case":
+        return replace(self, params=replace(self.params, **op.cases.model_sizes))
+
     def traits(self, op: Op[Any]) -> set[str]:
         """Everything about this case that a known failure can name."""
         return {

@@ -10,6 +10,8 @@ times the largest of
 - the baseline's worst error in that row;
 - the mean of those over the head's rows, since the baseline can be lucky in any one;
 - one rounding of the row's largest element, since it can be lucky in all of a small tensor.
+
+A row of zeros has nothing to round, and must be zero.
 """
 
 from collections.abc import Mapping
@@ -79,9 +81,9 @@ def _rounding_error(
     row_error = (baseline.double() - oracle).abs().where(compared, 0).amax(-1, keepdim=True)
     row_size = oracle.abs().where(compared, 0).amax(-1, keepdim=True)
     within_head = [axis for axis in range(oracle.ndim) if axis != head_axis]
-    rows = compared.any(-1, keepdim=True).sum(within_head, keepdim=True)
+    rows = (row_size > 0).sum(within_head, keepdim=True)
     head_error = row_error.sum(within_head, keepdim=True) / rows.clamp(min=1)
-    return row_error.maximum(head_error).maximum(precision * row_size)
+    return row_error.maximum(head_error).maximum(precision * row_size).where(row_size > 0, 0)
 
 
 def _run_reference(
@@ -124,11 +126,11 @@ class RoundedOperands(TorchFunctionMode):
 def _operand_type(
     op: Op[Any], args: Mapping[str, Any], computes_in: str | None
 ) -> torch.dtype | None:
+    if not op.matrix_units:
+        return None
     if computes_in == "fp8":
         return torch.float8_e4m3fn
-    if op.matrix_units:
-        return next(args[name].dtype for name, a in op.arguments.items() if a.is_activation)
-    return None
+    return next(args[name].dtype for name, a in op.arguments.items() if a.is_activation)
 
 
 def _operand_eps(dtype: torch.dtype | None) -> float:

@@ -17,7 +17,7 @@ from harness.probes.layouts import LAYOUTS
 from harness.probes.poison import POISONS
 from harness.subject import Subject
 
-# Shrinking stops after this many more. A count, not a time, so that a seed gives one answer.
+# Shrinking stops after about this many. A count, not a time, so that a seed gives one answer.
 SHRINKS = 120
 
 
@@ -54,16 +54,25 @@ class Search:
     ) -> tuple[Case | None, Failure | None]:
         """The smallest new failure, or else the first known one. Raises if all are declined."""
         tried: dict[Case, Failure | Unsupported | None] = {}
-        new: list[Case] = []
-        budget = self.examples + SHRINKS
+        new: dict[Case, Case] = {}  # from a drawn case to the one that was run, and failed
 
-        def fails(case: Case) -> bool:
-            case = replace(case, seed=self.seed)
-            if case not in tried and len(tried) < budget:
-                tried[case] = outcome = _attempt(subject, check, case)
-                if isinstance(outcome, Failure) and not is_known(case, outcome):
-                    new.append(case)
-            return case in new
+        def attempt(case: Case) -> Failure | Unsupported | None:
+            # A device that has faulted fails whatever comes next.
+            if (
+                case not in tried
+                and len(tried) < 2 * self.examples + SHRINKS
+                and subject.platform.answers()
+            ):
+                tried[case] = _attempt(subject, check, case)
+            return tried.get(case)
+
+        def fails(drawn: Case) -> bool:
+            case = replace(drawn, seed=self.seed)
+            if isinstance(attempt(case), Unsupported):
+                case = case.at_model_sizes(subject.op)
+            if isinstance(outcome := attempt(case), Failure) and not is_known(case, outcome):
+                new[drawn] = case
+            return drawn in new
 
         settings = hypothesis.settings(
             hypothesis.settings.get_profile("default"),
@@ -77,7 +86,7 @@ class Search:
             found = hypothesis.find(
                 any_case(subject.op), fails, settings=settings, random=Random(self.seed)
             )
-            worst: Case | None = replace(found, seed=self.seed)
+            worst: Case | None = new[found]
         except NoSuchExample:
             worst = next((case for case in tried if isinstance(tried[case], Failure)), None)
         declined = [outcome for outcome in tried.values() if isinstance(outcome, Unsupported)]

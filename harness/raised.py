@@ -1,5 +1,6 @@
 """Turn what a backend raises into a short verdict that points at the backend's own line."""
 
+import re
 import sysconfig
 import traceback
 from collections.abc import Iterator
@@ -13,13 +14,14 @@ from harness.emulation.source import is_machinery
 from harness.errors import CannotEmulate, Failure, Kind, Unsupported
 
 MAX_MESSAGE = 2000  # characters
+_WANTS_A_GPU = re.compile(r"\.is_cuda\b|not compiled with CUDA|No \w+ GPUs|no NVIDIA driver")
 _HARNESS = Path(__file__).parent
 _LIBRARIES = [Path(torch.__file__).parent, _HARNESS / "probes"]
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
 
 
 @contextmanager
-def blamed_on_backend(checker: Checker) -> Iterator[None]:
+def blamed_on_backend(checker: Checker, on_host: bool) -> Iterator[None]:
     try:
         yield
     except (KeyboardInterrupt, MemoryError, torch.OutOfMemoryError, Unsupported):
@@ -30,7 +32,13 @@ def blamed_on_backend(checker: Checker) -> Iterator[None]:
             f"{_where(error)}"
         ) from error
     except BaseException as error:  # sys.exit, too
-        raise checker.stray or Failure(describe(error), Kind.EXCEPTION) from error
+        described = describe(error)
+        if on_host and _WANTS_A_GPU.search(described):
+            raise CannotEmulate(
+                "The backend insists on a GPU, and the tensors are on the CPU. Use their own "
+                f"device, and do not assert `is_cuda`.\n{described}"
+            ) from error
+        raise checker.stray or Failure(described, Kind.EXCEPTION) from error
     if checker.stray:
         raise checker.stray
 

@@ -19,7 +19,7 @@ from harness.probes.launches import device_launches
 from harness.probes.layouts import LAYOUTS
 from harness.probes.placement import Memory, place
 from harness.probes.poison import poisoned
-from harness.probes.traffic import Traffic
+from harness.probes.traffic import watch_traffic
 from harness.raised import blamed_on_backend
 
 
@@ -57,9 +57,7 @@ class Subject:
                 raise
             settings = ",".join(f"{name}={size}" for name, size in sizes.items())
             self.notes[f"Run at {settings}, since the backend declined less: {reason}"] = None
-        return self._run_or_refuse(
-            replace(case, params=replace(case.params, **sizes)), count_traffic
-        )
+        return self._run_or_refuse(case.at_model_sizes(self.op), count_traffic)
 
     def fresh(self) -> None:
         """Build a stateful implementation anew at the next call."""
@@ -70,9 +68,9 @@ class Subject:
             return Trial(list(self._calls(case, count_traffic)))
         except (Unsupported, Failure) as error:
             complained = isinstance(error, Unsupported) or error.kind is Kind.EXCEPTION
-            if not (
-                complained and case.layouts(self.op) and self._accepts(replace(case, views=()))
-            ):
+            # After a fault on a device, nothing more can be learnt in this process.
+            may_be_refusal = complained and case.layouts(self.op) and self.platform.answers()
+            if not (may_be_refusal and self._accepts(replace(case, views=()))):
                 raise
             views = ", ".join(f"{name}:{layout}" for name, layout in case.views)
             message = f"Refusal of a view ({views}) whose contiguous twin is accepted: {error}"
@@ -141,15 +139,17 @@ class Subject:
             poison=case.poison,
             orders=orders,
         )
-        traffic = Traffic(memory.views(), case.poison)
+        traffic = watch_traffic(memory.views(), case.poison)
         launches = checker.launches
         self._before_call(case)
         try:
             with (
-                blamed_on_backend(checker),
+                blamed_on_backend(checker, self.platform.on_host),
                 checker.watching() if self.platform.on_host else device_launches(launches),
             ):
-                self._function = self._function or self.implementation.build()
+                if self._function is None:
+                    with watch_traffic({}, case.poison) if case.poison else nullcontext():
+                        self._function = self.implementation.build()
                 with traffic if count_traffic or case.poison else nullcontext():
                     returned = self.op.invoke(self._function, problem.args | tensors)
                 self.platform.synchronize()
@@ -165,4 +165,6 @@ class Subject:
         )
         shares = [float(error.max()) for error in call.errors.values() if error.numel()]
         self.metrics["error"] = max([self.metrics.get("error", 0.0), *shares])
+        compared = sum(int(mask.sum()) for mask in problem.defined.values())
+        self.metrics["compared"] = self.metrics.get("compared", 0) + compared
         return call, list(checker.conflicts)

@@ -124,7 +124,7 @@ def test_the_defaults_that_ids_leave_out_never_change():
         "causal_conv": conv,
         "causal_conv_prefill": conv,
         "gated_norm": {"tokens": 5, "pad": 0, "heads": 2, "v": 16, "dtype": "bf16", "eps": 1e-5},
-        "kda_layer": kda | {"width": 4, "prompts": (), "tail": 0},
+        "kda_layer": kda | {"width": 4, "prompts": (), "tail": 0, "eps": 1e-5},
     }
     for name, defaults in released.items():
         assert asdict(type(OPS[name].cases.typical)()).items() >= defaults.items()

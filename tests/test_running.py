@@ -88,9 +88,17 @@ def test_a_known_failure_is_green_until_it_passes(shell, backend_file, tmp_path)
 
 
 def test_a_run_that_computes_nothing_is_not_green(shell, backend_file):
-    run = shell("harness", "run", "--backend", backend_file("raise Unsupported('no')"), *ONE_CASE)
-    assert (run.code, statuses(run)) == (1, {"tokens=5": "unsupported"})
+    file = backend_file("if len(x): raise Unsupported('only empty batches')")
+    run = shell("harness", "run", "--backend", file, "--check", "values")
+    assert (run.code, set(statuses(run).values())) == (1, {"pass", "unsupported"})
     assert "no backend computed anything" in run.output
+
+
+def test_workers_that_die_at_import_end_the_run(shell, backend_file):
+    file = backend_file(top="import os; 'PYTEST_XDIST_WORKER' in os.environ and os._exit(1)")
+    run = shell("harness", "run", "--backend", file, *ONE_CASE)
+    assert run.code == 2
+    assert "workers die before their first test" in run.output
 
 
 def test_what_the_emulator_refuses_is_an_error_and_not_the_backends_fault(shell, backend_file):

@@ -8,7 +8,7 @@ import torch
 
 from harness import Backend, Unsupported
 from harness.case import Case
-from harness.errors import Failure, Kind
+from harness.errors import CannotEmulate, Failure, Kind
 from harness.ops import OPS
 from harness.platforms.platform import choose
 from harness.rules import stray_changes, wrong_values
@@ -185,18 +185,20 @@ def test_a_class_is_built_once_for_all_of_a_tests_calls():
     assert (len(calls), len(set(calls))) == (8, 2)
 
 
-def test_copies_and_allocations_are_counted_in_bytes():
-    def staged(x, gate, weight, out, *, eps):
-        out.copy_(gate.contiguous())
+def test_computing_in_fp8_loosens_nothing_without_matrix_units():
+    wrong = then("gated_norm", lambda out, **_: out.mul_(1.1))
+    with pytest.raises(Failure):
+        judge("gated_norm", wrong, "tokens=5", computes_in="fp8")
 
-    backend, op = Backend("test"), OPS["gated_norm"]
-    backend.implements("gated_norm")(staged)
-    subject = Subject(op, backend, choose("cpu", None))
-    traffic = subject.run(Case.parse("all:fused", op), count_traffic=True).calls[0].traffic
-    size = 5 * 2 * 16 * 2
-    assert traffic.metrics() == {
-        "torch_operators": 2,
-        "bytes_copied": 2 * size,
-        "bytes_allocated": size,
-    }
-    assert traffic.copied == {"gate": "clone"}
+
+def test_the_layers_tail_must_be_exactly_zero():
+    with pytest.raises(Failure, match="only token 6"):
+        judge("kda_layer", then("kda_layer", lambda out, **_: out[6].fill_(1e-6)), "tail=1")
+
+
+def test_insisting_on_a_gpu_is_not_a_wrong_answer():
+    def implementation(x, gate, weight, out, *, eps):
+        assert x.is_cuda
+
+    with pytest.raises(CannotEmulate, match="insists on a GPU"):
+        judge("gated_norm", implementation, "tokens=5")

@@ -75,8 +75,8 @@ def kda_prefill(
     state: Tensor, cu_seqlens: Tensor, state_indices: Tensor, has_initial_state: Tensor,
     out: Tensor, *, lower_bound: float | None,
 ) -> None:  # fmt: skip
-    if ON_AMD and any(x.shape[1] * x.shape[2] * x.itemsize % 16 for x in (k, v)):
-        raise Unsupported("its tensor descriptors need a token's heads to fill whole 16 bytes")
+    if ON_AMD and (k.shape[2] * k.itemsize % 16 or v.shape[1] * v.shape[2] * v.itemsize % 16):
+        raise Unsupported("its tensor descriptors need head sizes that are multiples of 16 bytes")
 
     def chunked(initial: Tensor) -> tuple[Tensor, Tensor]:
         return chunk_kda(

@@ -16,6 +16,7 @@ def list_all(
     platform: Annotated[
         str | None, typer.Option(help="List the backends for this platform, not this machine's.")
     ] = None,
+    emulate: Annotated[bool, typer.Option("--emulate", help="As for `harness run`.")] = False,
 ) -> None:
     """List the operations, checks, platforms and backends, and why one is unavailable here."""
     # Imported late, so that `harness --help` starts without torch.
@@ -24,7 +25,7 @@ def list_all(
     from harness.platforms.platform import choose
 
     try:
-        chosen = choose(platform, None)
+        chosen = choose(platform, None, emulate=emulate)
         if chosen.on_host:
             emulation.install(chosen.name, chosen.arch)
     except BadInput as error:

@@ -15,7 +15,7 @@ _COMPARISONS = {np.less, np.less_equal, np.greater, np.greater_equal, np.equal, 
 
 class Arithmetic(InterpreterBuilder):
     def __getattr__(self, name: str) -> Any:
-        if name.startswith(("create_", "get_")):
+        if name.startswith(("create_", "get_", "new_")):
             raise CannotEmulate(f"the instruction {name}")
         raise AttributeError(name)
 

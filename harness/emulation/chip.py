@@ -1,6 +1,7 @@
 """Make Triton answer as it would on one chip, and follow that chip's rules for `tl.dot` and fp8."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -54,16 +55,14 @@ class _Driver:
 def pretend(platform: str, arch: str) -> None:
     if platform == "cuda":
         target = GPUTarget("cuda", int(arch.removeprefix("sm_")), 32)
-        # Launch code that learns from Triton that this is NVIDIA goes on to ask torch which chip.
-        vars(torch.cuda).update(
-            get_device_name=lambda device=None: f"emulated {arch}",
-            get_device_capability=lambda device=None: divmod(target.arch, 10),
-        )
     elif platform == "rocm":
         target = GPUTarget("hip", arch, 64)
     else:
         target = GPUTarget(platform, arch, 1)
-    triton.runtime.driver.set_active(_Driver(target, arch))
+    driver = _Driver(target, arch)
+    triton.runtime.driver.set_active(driver)
+    if platform in _COMPILERS:
+        _answer_for_torch(driver, arch)
     builder.has_tma = platform == "cuda" and target.arch >= 90
     # Overflow checks are off in compiled kernels too, and they would triple the integer work.
     builder.options = InterpreterOptions(
@@ -78,3 +77,27 @@ def pretend(platform: str, arch: str) -> None:
         builder.options = replace(builder.options, **{r: getattr(options, r) for r in _RULES})
         hooks = compiler.get_codegen_implementation(options)
         builder.codegen_fns["min_dot_size"] = hooks["min_dot_size"]
+
+
+def _answer_for_torch(driver: _Driver, arch: str) -> None:
+    """Launch code asks `torch.cuda` about the chip too, on both vendors, and selects its device."""
+    digits = arch.removeprefix("sm_").removeprefix("gfx")[: 2 if arch.startswith("gfx") else None]
+    major, minor = divmod(int(digits), 10)
+    chip = SimpleNamespace(
+        name=f"emulated {arch}",
+        gcnArchName=arch,
+        major=major,
+        minor=minor,
+        multi_processor_count=driver.multiprocessors,
+        shared_memory_per_block=driver.shared_memory,
+        shared_memory_per_block_optin=driver.shared_memory,
+        warp_size=driver.target.warp_size,
+    )
+    vars(torch.cuda).update(
+        current_device=lambda: 0,
+        synchronize=lambda device=None: None,
+        get_device_name=lambda device=None: chip.name,
+        get_device_capability=lambda device=None: (major, minor),
+        get_device_properties=lambda device=None: chip,
+        _get_device_index=lambda *_, **__: -1,  # for which selecting a device does nothing
+    )

@@ -5,8 +5,10 @@ for good, which is several times faster, and keeps aliases such as `exp = tl.exp
 """
 
 import ast
+import sys
 from collections.abc import Callable, Iterator
 from functools import partial, reduce
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,8 @@ from triton.runtime.interpreter import TensorHandle
 
 from harness.emulation.builder import Builder
 from harness.emulation.numerics import numpy_type, widened
+from harness.emulation.source import is_machinery
+from harness.errors import CannotEmulate
 
 builder = Builder()
 semantic = TritonSemantic(builder)
@@ -33,11 +37,12 @@ def install() -> None:
     interpreter.ReduceOps.sum = _sum
     interpreter.ReduceOps.min_max = _min_max
     interpreter.ScanOps.cumsum = _cumsum
+    interpreter.ReduceOps.generic_reduce = _rewriting(interpreter.ReduceOps.generic_reduce)
+    interpreter.ScanOps.generic_scan = _rewriting(interpreter.ScanOps.generic_scan)
     # The interpreter copies its own globals into each kernel's module.
     vars(interpreter).update(_KERNEL_BUILTINS)
     tl.range = tl.core.range = _range
-    # As in the compiler. Triton's own code asks `if other` to learn whether one was given.
-    tl.tensor.__bool__ = lambda self: True
+    tl.tensor.__bool__ = _is_given
     tl.tensor.__index__ = lambda self: int(self.handle.data.item())
 
 
@@ -47,6 +52,23 @@ def scalar(value: float, dtype: Any) -> tl.tensor:
 
 def _call_nested(self: Any, *args: Any, **kwargs: Any) -> Any:
     return self.rewrite()(*args, **kwargs)
+
+
+def _rewriting(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Triton calls a reduction's own combining function as plain Python."""
+
+    def with_rewritten_function(self: Any, tensors: Any) -> Any:
+        self.combine_fn = SimpleNamespace(fn=self.combine_fn.rewrite())
+        return method(self, tensors)
+
+    return with_rewritten_function
+
+
+def _is_given(self: tl.tensor) -> bool:
+    """Triton's own code asks `if other` to learn whether there is one, whatever its value."""
+    if not is_machinery(sys._getframe(1).f_code.co_filename):
+        raise CannotEmulate("a tensor's truth outside the conditions of a @triton.jit function")
+    return True
 
 
 def _condition(value: Any) -> bool:
@@ -93,6 +115,7 @@ _REPLACED: dict[Any, Any] = {
     max: partial(_extremum, max, "maximum"),
 }
 _KERNEL_BUILTINS = {
+    "_kernel_tensor": lambda value: semantic.to_tensor(value, False),
     "_kernel_condition": _condition,
     "_kernel_builtin": lambda function: _REPLACED.get(function, function),
     "_kernel_And": partial(_logical, "logical_and", False),
@@ -103,7 +126,13 @@ _KERNEL_BUILTINS = {
 
 class _Transformer(interpreter.ASTTransformer):
     def visit_Assign(self, node: ast.Assign) -> ast.AST:
-        return super().visit_Assign(self.generic_visit(node))  # Triton 3.6 skips the value.
+        self.generic_visit(node)  # Triton 3.6 skips the value.
+        if isinstance(node.targets[0], ast.Tuple) and isinstance(node.value, ast.Tuple):
+            node.value.elts = [_call("tensor", [x], x) for x in node.value.elts]
+        return super().visit_Assign(node)
+
+    def visit_Assert(self, node: ast.Assert) -> ast.AST:
+        return ast.copy_location(ast.Pass(), node)  # It is compiled only in debug builds.
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)

@@ -30,6 +30,7 @@ class LayerParams(kda.KdaParams, DecodeParams):
 
     prompts: tuple[int, ...] = ()  # the lengths of the prefilling ones
     tail: int = 0  # rows of `out` beyond those of `hidden`
+    eps: float = 1e-5
 
 
 def _problems(p: LayerParams, draw: Draw) -> Iterator[Problem]:
@@ -62,7 +63,7 @@ def _problems(p: LayerParams, draw: Draw) -> Iterator[Problem]:
                 "has_initial_state": prefill.has_initial_state(),
                 "out": torch.zeros(T + p.tail, H, V, dtype=dtype),
                 "lower_bound": p.bound,
-                "eps": 1e-5,
+                "eps": p.eps,
             }
         )
         _mark(problem, decode, prefill, decode_rows, prefill_rows)
@@ -152,7 +153,7 @@ LAYER = Op(
             *(LayerParams(lens=(3, 1), prompts=(20,), **c) for c in kda.TYPES),
             LayerParams(lens=()),
             LayerParams(lens=(1,), width=1),
-            LayerParams(lens=(1, 1, 1), width=1),
+            LayerParams(lens=(1, 1, 1), width=1, dtype="f16", eps=1e-3),
             LayerParams(lens=(4, 0, 2), dtype="f32", bound=None),
             LayerParams(lens=(), prompts=(70, 0, 2)),
             LayerParams(lens=(2,), prompts=(5,), heads=1, k=128, v=128),

@@ -15,7 +15,7 @@ from reports.runfile import RunWriter
 
 # pytest's own letters serve for the rest.
 _LETTERS = {Status.KNOWN: "k", Status.UNSUPPORTED: "u", Status.INCONCLUSIVE: "?"}
-_COMPUTED = (Status.PASS, Status.FAIL, Status.KNOWN, Status.INCONCLUSIVE)
+MAX_FALSE_STARTS = 3
 
 
 class Recorder:
@@ -26,6 +26,8 @@ class Recorder:
         self.counts: dict[str, Counter[Status]] = defaultdict(Counter)
         self.reasons: Counter[str] = Counter()
         self.warned = 0
+        self.compared = False  # whether any result was of more than an empty batch
+        self.false_starts = 0
         self.emulated = plan.platform.emulated
         self.last_line = ""
         folder = config.invocation_params.dir / config.option.results
@@ -49,6 +51,16 @@ class Recorder:
         note.touch()
         node.workerinput["note"] = str(note)
 
+    def pytest_testnodedown(self, node: Any, error: object) -> None:
+        """A worker is replaced however often tests kill it, but not if it never gets to one."""
+        self.false_starts += bool(error) and not Path(node.workerinput["note"]).stat().st_size
+        if self.false_starts >= MAX_FALSE_STARTS:
+            pytest.exit(
+                "workers die before their first test, probably as they import the backend. "
+                "Run with -n 0 to see why.",
+                pytest.ExitCode.USAGE_ERROR,
+            )
+
     def pytest_handlecrashitem(self, crashitem: str, report: pytest.TestReport) -> None:
         if result := last_words(Path(vars(report)["node"].workerinput["note"]), crashitem):
             report.when = "call"
@@ -64,6 +76,7 @@ class Recorder:
                 f"cannot write {self.writer.path}: {error.strerror}", pytest.ExitCode.USAGE_ERROR
             )
         self.counts[result.backend][result.status] += 1
+        self.compared |= result.status is Status.KNOWN or bool(result.metrics.get("compared"))
         self.emulated |= result.emulated
         self.warned += result.status is Status.PASS and "Warning: " in result.message
         if result.status is Status.UNSUPPORTED:
@@ -81,15 +94,15 @@ class Recorder:
         self.writer.close(
             finished=ran_to_the_end and not (session.shouldfail or session.shouldstop)
         )
-        computed = any(counts[status] for counts in self.counts.values() for status in _COMPUTED)
-        if exitstatus == pytest.ExitCode.OK and not computed:
-            session.exitstatus = pytest.ExitCode.TESTS_FAILED
-        if not computed and not session.testsfailed:
+        if session.testsfailed:
+            verdict = "FAILED"
+        elif not ran_to_the_end and exitstatus != pytest.ExitCode.NO_TESTS_COLLECTED:
+            verdict = "stopped early"
+        elif not self.compared:
             verdict = "FAILED, since no backend computed anything"
+            session.exitstatus = exitstatus or pytest.ExitCode.TESTS_FAILED
         else:
-            verdict = (
-                "FAILED" if session.testsfailed else "ok" if ran_to_the_end else "stopped early"
-            )
+            verdict = "ok"
         self.last_line = f"{self._where()}: {verdict}. Results are in {self.writer.path}"
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:

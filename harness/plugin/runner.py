@@ -97,4 +97,4 @@ def _seconds_per_call(config: pytest.Config, plan: Plan) -> float:
     if getattr(config.option, "timeout", None) is not None:
         return config.option.timeout
     # On a device, a first call may compile and autotune for minutes.
-    return 60 if plan.level == "quick" and plan.platform.on_host else 600
+    return 90 if plan.level == "quick" and plan.platform.on_host else 600

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from harness.op import Argument, Role
 
-# Gaps are multiples of this many elements, so that only `misaligned` tests alignment.
-ALIGNMENT = 16
+GAP = 16  # elements. Rows stay aligned with it, as fast paths like them.
 
 
 @dataclass(frozen=True)
@@ -14,6 +13,7 @@ class Layout:
     fits: Callable[[Argument], bool]
     swap: tuple[int, int] | None = None  # two axes that trade places in memory
     gaps: slice | None = None  # axes with a gap after each entry
+    odd: bool = False  # whether those gaps break the alignment
     step: int = 1  # the stride of the innermost axis
     broadcast: int | None = None  # an axis with stride 0
     offset: int = 0
@@ -28,7 +28,7 @@ class Layout:
         strides, stride = [0] * len(shape), self.step
         for axis in reversed(order):
             if axis != self.broadcast:
-                strides[axis] = stride + gap * (axis in gapped)
+                strides[axis] = stride + (gap + self.odd if axis in gapped else 0)
                 stride = strides[axis] * max(shape[axis], 1)
         return tuple(strides)
 
@@ -43,7 +43,7 @@ LAYOUTS = {
     "fused": Layout(lambda argument: argument.is_activation, fused=True),
     # A token stride of its own, a pool inside larger pages, or a column of a table.
     "row-gaps": Layout(_axes(1), gaps=slice(0, 1)),
-    "head-gaps": Layout(_axes(3), gaps=slice(1, -1)),
+    "head-gaps": Layout(_axes(3), gaps=slice(1, -1), odd=True),
     "feature-gaps": Layout(_axes(2), step=2),
     "transposed": Layout(_axes(2), swap=(0, 1)),
     "feature-major": Layout(_axes(3), swap=(-2, -1)),

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from harness.op import Op, Problem
-from harness.probes.layouts import ALIGNMENT, CONTIGUOUS, LAYOUTS
+from harness.probes.layouts import CONTIGUOUS, GAP, LAYOUTS
 from harness.probes.poison import filler
 
-GUARD_BAND = 1024  # elements, or one row if that is more
+GUARD_BAND = 1024  # elements, or as many times that as a row needs
 
 
 @dataclass(frozen=True)
@@ -70,13 +70,13 @@ def place(
     memory = Memory({}, {})
     for number, group in enumerate(groups, start=1):
         first = group[0]
-        widths = [_aligned(math.prod(tensors[name].shape[1:])) for name in group]
-        band = max(GUARD_BAND, sum(widths)) if guards else 0
+        widths = [math.prod(tensors[name].shape[1:]) for name in group]
+        band = GUARD_BAND * (1 + sum(widths) // GUARD_BAND) if guards else 0
         for column, name in enumerate(group):
             layout, shape = layout_of[name], tuple(tensors[name].shape)
-            strides = layout.strides(shape, gap=number * ALIGNMENT)  # No two have the same gap.
-            if layout.fused:
-                strides = (sum(widths) + ALIGNMENT, *strides[1:])
+            strides = layout.strides(shape, gap=number * GAP)  # No two have the same gap.
+            if layout.fused:  # A real projection's rows are not aligned either.
+                strides = ((sum(widths) + GAP) | 1, *strides[1:])
             offset = band + layout.offset + sum(widths[:column])
             memory.places[name] = Place(first, shape, strides, offset)
         memory.buffers[first] = torch.full(
@@ -91,10 +91,6 @@ def place(
         elif view.numel():
             view.select(axis, 0).copy_(_a_live_slice(problem, name, axis))
     return memory
-
-
-def _aligned(count: int) -> int:
-    return -(-count // ALIGNMENT) * ALIGNMENT
 
 
 def _a_live_slice(problem: Problem, name: str, axis: int) -> Tensor:

@@ -1,5 +1,6 @@
 """Watch the torch operators of a call: count its copies, and poison what it allocates."""
 
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -42,10 +43,23 @@ class Traffic(TorchDispatchMode):
     def _should_skip_dynamo(cls) -> bool:
         return False  # Otherwise the first operator imports dynamo, which takes seconds.
 
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True  # Otherwise torch.compile would quietly run its function eagerly.
+
     def __torch_dispatch__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
-        result = func(*args, **(kwargs or {}))
+        kwargs = kwargs or {}
+        # Look inside custom operators, and the composite ones that inference mode leaves whole.
+        with self:
+            if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
+                return result
+            if func.namespace != "aten" and (tensors := _tensors([args, kwargs])):
+                key = torch._C._dispatch_key_for_device(tensors[0].device.type)
+                device_only = torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, key))
+                return func.redispatch(device_only, *args, **kwargs)
+        result = func(*args, **kwargs)
         if func.is_view:
             return result
         name = func.overloadpacket.__name__
@@ -68,10 +82,16 @@ class Traffic(TorchDispatchMode):
     def _spoil(self, tensor: Tensor) -> None:
         if self.poison is None or tensor.is_complex():
             return
-        if tensor.is_floating_point():
-            tensor.fill_(poison_value(self.poison, tensor.dtype))
+        if not tensor.is_floating_point():
+            tensor.fill_(
+                min(torch.iinfo(tensor.dtype).max, 2**31 - 1) if tensor.itemsize > 1 else 127
+            )
+        elif tensor.itemsize == 1:
+            tensor.view(torch.uint8).fill_(
+                0xFF
+            )  # NaN in fp8, or in the fnuz types the lowest value
         else:
-            tensor.fill_(True if tensor.dtype is torch.bool else torch.iinfo(tensor.dtype).max)
+            tensor.fill_(poison_value(self.poison, tensor.dtype))
 
     def _argument_holding(self, tensor: Tensor) -> str | None:
         """Fused arguments share their rows, so the column tells which one `tensor` is part of."""
@@ -83,6 +103,21 @@ class Traffic(TorchDispatchMode):
                 if shared == 1 or column < view[0].nbytes:
                     return name
         return None
+
+
+class _TrafficBesideDynamo(Traffic):
+    """Keeps torch.compile from tracing the watcher itself."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return True
+
+    __torch_dispatch__ = Traffic.__torch_dispatch__
+
+
+def watch_traffic(arguments: Mapping[str, Tensor], poison: str | None) -> Traffic:
+    kind = _TrafficBesideDynamo if "torch._dynamo" in sys.modules else Traffic
+    return kind(arguments, poison)
 
 
 def _tensors(tree: Any) -> list[Tensor]:

@@ -43,6 +43,49 @@ def test_python_operators_work_lane_by_lane():
     assert run(kernel, None, size=12) == [10, 11, 22, 32, 0, 1, 1, 0, 1, 0, 0, 1]
 
 
+@triton.jit
+def larger(a, b):
+    return max(a, b)
+
+
+@triton.jit
+def smaller(a, b):
+    if a > b:
+        a = b
+    return a
+
+
+def test_a_combining_function_follows_the_same_rules():
+    @triton.jit
+    def kernel(out, x):
+        values = tl.load(x + tl.arange(0, 4))
+        tl.store(out + tl.arange(0, 4), tl.associative_scan(values, 0, smaller))
+        tl.store(out + 4, tl.reduce(values, 0, larger))
+
+    assert run(kernel, torch.tensor([5.0, 9, 2, 3]), size=5) == [5, 5, 2, 2, 9]
+
+
+def test_variables_divide_toward_zero_however_they_are_assigned():
+    @triton.jit
+    def kernel(out):
+        a, b = -7, 2
+        assert a < b
+        tl.store(out, a // b)
+
+    assert run(kernel, size=1) == [-3]
+
+
+@pytest.mark.parametrize(
+    ("platform", "arch", "capability"), [("rocm", "gfx942", (9, 4)), ("cuda", "sm_100", (10, 0))]
+)
+def test_launch_code_can_ask_torch_about_the_chip(platform, arch, capability, chip):
+    chip(platform, arch)
+    device = torch.zeros(1).device
+    with torch.cuda.device(device):
+        assert torch.cuda.get_device_capability(device) == capability
+        assert torch.cuda.get_device_properties(device).multi_processor_count > 100
+
+
 def test_a_block_is_no_condition():
     @triton.jit
     def kernel(out):

@@ -76,7 +76,7 @@ def test_a_swallowed_stray_access_still_fails():
     checker = Checker({"x": x})
     with (
         pytest.raises(Failure, match="read-only"),
-        blamed_on_backend(checker),
+        blamed_on_backend(checker, on_host=True),
         checker.watching(),
         contextlib.suppress(Exception),
     ):
