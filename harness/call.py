@@ -1,14 +1,15 @@
 """One call of a backend, and all that was seen of it."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 from harness.backend import Implementation
-from harness.compare import Expected, expect
+from harness.compare import Expected
 from harness.errors import Failure, Kind
 from harness.op import NONE, Op, Problem
+from harness.oracle import expected_of
 from harness.probes.placement import Memory
 from harness.probes.traffic import Traffic
 
@@ -34,7 +35,9 @@ class Call:
                 if argument.slots_of:
                     null = args[name] == self.implementation.null_slot
                     args[name] = args[name].masked_fill(null, NONE)
-        return expect(self.op, args, self.problem.defined, self.implementation.computes_in)
+        return expected_of(
+            self.op, replace(self.problem, args=args), self.implementation.computes_in
+        )
 
     @cached_property
     def errors(self) -> dict[str, Any]:

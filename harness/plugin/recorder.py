@@ -28,6 +28,7 @@ class Recorder:
         self.warned = 0
         self.compared = False  # whether any result was of more than an empty batch
         self.false_starts = 0
+        self.messages: list[str] = []
         self.emulated = plan.platform.emulated
         self.last_line = ""
         folder = config.invocation_params.dir / config.option.results
@@ -79,7 +80,11 @@ class Recorder:
         self.compared |= result.status is Status.KNOWN or bool(result.metrics.get("compared"))
         self.emulated |= result.emulated
         self.warned += result.status is Status.PASS and "Warning: " in result.message
-        if result.status is Status.UNSUPPORTED:
+        if self.plan.case and result.message and not result.status.fails_run:
+            self.messages.append(
+                f"[{result.status}] {result.message}"
+            )  # A repro shows its finding.
+        elif result.status is Status.UNSUPPORTED:
             self.reasons[result.message] += 1
 
     @pytest.hookimpl(tryfirst=True)
@@ -107,6 +112,8 @@ class Recorder:
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         terminalreporter.section("conformance")
+        for message in dict.fromkeys(self.messages):
+            terminalreporter.line(message)
         for backend, counts in sorted(self.counts.items()):
             tally = ", ".join(f"{counts[status]} {status}" for status in Status if counts[status])
             terminalreporter.line(f"{backend}: {tally}")

@@ -48,7 +48,7 @@ class Runner:
             self.watchdog = Watchdog(Path(worker["note"]))
             self.watchdog.seconds = _seconds_per_call(config, plan)
 
-    def pytest_collection_finish(self) -> None:
+    def pytest_sessionstart(self) -> None:
         gc.freeze()  # or each full collection would walk all of torch's objects again
 
     def pytest_sessionfinish(self) -> None:

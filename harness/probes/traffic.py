@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 import torch
@@ -52,13 +53,15 @@ class Traffic(TorchDispatchMode):
     ) -> Any:
         kwargs = kwargs or {}
         # Look inside custom operators, and the composite ones that inference mode leaves whole.
-        with self:
-            if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
-                return result
-            if func.namespace != "aten" and (tensors := _tensors([args, kwargs])):
-                key = torch._C._dispatch_key_for_device(tensors[0].device.type)
-                device_only = torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, key))
-                return func.redispatch(device_only, *args, **kwargs)
+        if _is_composite(func):
+            with self:
+                return func.decompose(*args, **kwargs)
+        if func.namespace not in ("aten", "prim") and (tensors := _tensors([args, kwargs])):
+            key = torch._C._dispatch_key_for_device(tensors[0].device.type)
+            with self:
+                return func.redispatch(
+                    torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, key)), *args, **kwargs
+                )
         result = func(*args, **kwargs)
         if func.is_view:
             return result
@@ -118,6 +121,13 @@ class _TrafficBesideDynamo(Traffic):
 def watch_traffic(arguments: Mapping[str, Tensor], poison: str | None) -> Traffic:
     kind = _TrafficBesideDynamo if "torch._dynamo" in sys.modules else Traffic
     return kind(arguments, poison)
+
+
+@cache
+def _is_composite(func: Any) -> bool:
+    return torch._C._dispatch_has_kernel(func.name()) and func.has_kernel_for_dispatch_key(
+        torch._C.DispatchKey.CompositeImplicitAutograd
+    )
 
 
 def _tensors(tree: Any) -> list[Tensor]:
