@@ -1,7 +1,7 @@
 """Search shapes, layouts and padding together, and shrink a failure to its smallest case."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from random import Random
 from typing import Any
 
@@ -17,7 +17,10 @@ from harness.probes.layouts import LAYOUTS
 from harness.probes.poison import POISONS
 from harness.subject import Subject
 
-# Shrinking stops after about this many. A count, not a time, so that a seed gives one answer.
+# Half of what Hypothesis draws is a small variation on an earlier case. Kernels are slow, so only
+# the cases with this many new traits are run, until there is a failure to shrink.
+NEW_TRAITS = 3
+# Shrinking stops after this many cases. A count, not a time, so that a seed gives one answer.
 SHRINKS = 120
 
 
@@ -51,58 +54,68 @@ class Search:
         subject: Subject,
         check: Callable[[Case], None],
         is_known: Callable[[Case, Failure], bool],
-    ) -> tuple[Case | None, Failure | None]:
+    ) -> tuple[Case, Failure] | None:
         """The smallest new failure, or else the first known one. Raises if all are declined."""
-        tried: dict[Case, Failure | Unsupported | None] = {}
-        new: dict[Case, Case] = {}  # from a drawn case to the one that was run, and failed
-
-        def attempt(case: Case) -> Failure | Unsupported | None:
-            # A device that has faulted fails whatever comes next.
-            if (
-                case not in tried
-                and len(tried) < 2 * self.examples + SHRINKS
-                and subject.platform.answers()
-            ):
-                tried[case] = _attempt(subject, check, case)
-            return tried.get(case)
-
-        def fails(drawn: Case) -> bool:
-            case = replace(drawn, seed=self.seed)
-            if isinstance(attempt(case), Unsupported):
-                case = case.at_model_sizes(subject.op)
-            if isinstance(outcome := attempt(case), Failure) and not is_known(case, outcome):
-                new[drawn] = case
-            return drawn in new
-
+        attempts = _Attempts(subject, check, is_known, budget=self.examples)
         settings = hypothesis.settings(
             hypothesis.settings.get_profile("default"),
-            max_examples=self.examples,
+            max_examples=3 * self.examples,
             phases=[Phase.generate, Phase.shrink],
             database=None,
             deadline=None,
-            derandomize=False,
         )
+        cases = any_case(subject.op).map(lambda case: replace(case, seed=self.seed))
         try:
-            found = hypothesis.find(
-                any_case(subject.op), fails, settings=settings, random=Random(self.seed)
+            drawn = hypothesis.find(
+                cases, attempts.fails, settings=settings, random=Random(self.seed)
             )
-            worst: Case | None = new[found]
+            found: tuple[Case, Failure] | None = attempts.new[drawn]
         except NoSuchExample:
-            worst = next((case for case in tried if isinstance(tried[case], Failure)), None)
-        declined = [outcome for outcome in tried.values() if isinstance(outcome, Unsupported)]
-        subject.metrics.update(examples=len(tried), declined=len(declined))
-        if len(declined) == len(tried):
-            raise declined[0]
-        failure = tried[worst] if worst else None
-        return worst, failure if isinstance(failure, Failure) else None
+            found = next(iter(attempts.known), None)
+        subject.metrics.update(examples=len(attempts.traits), declined=len(attempts.declined))
+        if len(attempts.declined) == len(attempts.traits):
+            raise attempts.declined[0]
+        return found
 
 
-def _attempt(
-    subject: Subject, check: Callable[[Case], None], case: Case
-) -> Failure | Unsupported | None:
-    subject.fresh()  # Otherwise a failure could depend on earlier cases, and its repro would pass.
-    try:
-        check(case)
-    except (Failure, Unsupported) as outcome:
-        return outcome
-    return None
+@dataclass
+class _Attempts:
+    subject: Subject
+    check: Callable[[Case], None]
+    is_known: Callable[[Case, Failure], bool]
+    budget: int
+    seen: set[Case] = field(default_factory=set)
+    traits: list[set[str]] = field(default_factory=list)  # of each case that was run
+    declined: list[Unsupported] = field(default_factory=list)
+    known: list[tuple[Case, Failure]] = field(default_factory=list)
+    new: dict[Case, tuple[Case, Failure]] = field(default_factory=dict)  # by the drawn case
+
+    def fails(self, drawn: Case) -> bool:
+        traits = drawn.traits(self.subject.op)
+        is_novel = all(len(traits - earlier) >= NEW_TRAITS for earlier in self.traits)
+        if (
+            drawn not in self.seen
+            and (is_novel or self.new)
+            and len(self.traits) < self.budget + SHRINKS * bool(self.new)
+            and self.subject.platform.answers()  # A device that has faulted fails all that follows.
+        ):
+            self.traits.append(traits)
+            self._run(drawn)
+        self.seen.add(drawn)
+        return drawn in self.new
+
+    def _run(self, drawn: Case) -> None:
+        for case in dict.fromkeys([drawn, drawn.at_model_sizes(self.subject.op)]):
+            self.subject.fresh()  # or a failure could depend on earlier cases, and its repro pass
+            try:
+                self.check(case)
+            except Unsupported as reason:
+                declined = reason
+                continue
+            except Failure as failure:
+                if self.is_known(case, failure):
+                    self.known.append((case, failure))
+                else:
+                    self.new[drawn] = case, failure
+            return
+        self.declined.append(declined)

@@ -83,12 +83,10 @@ def judge(
 
 def _verdict(job: Job, subject: Subject, check: Callable[[Subject, Case], None]) -> Result:
     if isinstance(job.case, Search):
-        found, failure = job.case.run(
+        found = job.case.run(
             subject, lambda case: check(subject, case), lambda *args: bool(job.excuse(*args))
         )
-        if found is None or failure is None:
-            return job.result(Status.PASS)
-        return _failed(job, found, failure, f"Case: {found.id}\n")
+        return _failed(job, *found, f"Case: {found[0].id}\n") if found else job.result(Status.PASS)
     try:
         check(subject, job.case)
     except Failure as failure:

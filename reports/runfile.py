@@ -91,9 +91,7 @@ def _read_header(path: Path, line: str) -> RunFile:
     if header.get("type") != "run":
         raise ValueError('not a run file, which starts with {"type": "run", ...}')
     if header.get("format") != FORMAT:
-        raise ValueError(
-            f"format {header.get('format')!r}, but this release reads {FORMAT}. Upgrade it."
-        )
+        raise ValueError(f"format {header.get('format')!r}, and this release reads only {FORMAT}")
     run = _build(Run, header)
     started = datetime.fromisoformat(run.time)
     return RunFile(path, run, started if started.tzinfo else started.replace(tzinfo=UTC))
@@ -119,6 +117,8 @@ def _build(kind: type[Record], record: dict[str, Any]) -> Record:
                 raise ValueError(f"{f.name} is missing")
         elif allowed is Status:
             values[f.name] = Status(value)
+        elif allowed is int and isinstance(value, float) and value.is_integer():
+            values[f.name] = int(value)  # as tools that rewrite JSON may leave it
         elif isinstance(value, allowed):
             values[f.name] = value
         else:

@@ -7,22 +7,32 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+_LAUNCHER = str(Path(__file__).with_name("launch.py"))
+
 
 class Line(NamedTuple):
     file: str
     number: int
     function: str
+    caller: "Line | None"  # if this is in a helper function
 
     def __str__(self) -> str:
         text = linecache.getline(self.file, self.number).strip()
-        return f"{self.file}:{self.number} in {self.function}: {text}"
+        called = f"\n    called from {self.caller}" if self.caller else ""
+        return f"{self.file}:{self.number} in {self.function}: {text}{called}"
 
 
 def kernel_line() -> Line:
-    frame = sys._getframe(1)
-    while frame.f_back and is_machinery(frame.f_code.co_filename):
+    frames, frame = [], sys._getframe(1)
+    while frame.f_back and frame.f_code.co_filename != _LAUNCHER:
+        if not is_machinery(frame.f_code.co_filename):
+            frames.append(frame)
         frame = frame.f_back
-    return Line(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
+    line = None
+    for each in reversed(frames or [frame]):
+        line = Line(each.f_code.co_filename, each.f_lineno, each.f_code.co_name, line)
+    assert line is not None
+    return line
 
 
 @cache

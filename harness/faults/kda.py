@@ -55,7 +55,7 @@ FAULTS = [
     Fault(
         "one_token_stride", "strides", *RECURRENT,
         {"load_features(k, k_s,": "load_features(k, (q_s[0], k_s[1]),"},
-        "outside `k`",
+        "in recurrent_kernel: k_i = ",
     ),
     Fault(
         "dense_state_pool", "strides", *PREFILL,
