@@ -72,6 +72,8 @@ class Search:
             found: tuple[Case, Failure] | None = attempts.new[drawn]
         except NoSuchExample:
             found = next(iter(attempts.known), None)
+        if attempts.error:
+            raise attempts.error
         subject.metrics.update(examples=len(attempts.traits), declined=len(attempts.declined))
         if len(attempts.declined) == len(attempts.traits):
             raise attempts.declined[0]
@@ -89,12 +91,14 @@ class _Attempts:
     declined: list[Unsupported] = field(default_factory=list)
     known: list[tuple[Case, Failure]] = field(default_factory=list)
     new: dict[Case, tuple[Case, Failure]] = field(default_factory=dict)  # by the drawn case
+    error: Exception | None = None  # not the backend's fault, and so nothing to shrink
 
     def fails(self, drawn: Case) -> bool:
         traits = drawn.traits(self.subject.op)
         is_novel = all(len(traits - earlier) >= NEW_TRAITS for earlier in self.traits)
         if (
             drawn not in self.seen
+            and self.error is None
             and (is_novel or self.new)
             and len(self.traits) < self.budget + SHRINKS * bool(self.new)
             and self.subject.platform.answers()  # A device that has faulted fails all that follows.
@@ -117,5 +121,7 @@ class _Attempts:
                     self.known.append((case, failure))
                 else:
                     self.new[drawn] = case, failure
+            except Exception as error:
+                self.error = error
             return
         self.declined.append(declined)

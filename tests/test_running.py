@@ -94,6 +94,12 @@ def test_a_run_that_computes_nothing_is_not_green(shell, backend_file):
     assert "no backend computed anything" in run.output
 
 
+def test_stopping_at_the_first_failure_is_a_finding_and_an_unfinished_run(shell, backend_file):
+    run = shell("harness", "run", "--backend", backend_file("return"), "-x")
+    assert run.code == 1
+    assert run.records[-1]["type"] == "result"
+
+
 def test_workers_that_die_at_import_end_the_run(shell, backend_file):
     file = backend_file(top="import os; 'PYTEST_XDIST_WORKER' in os.environ and os._exit(1)")
     run = shell("harness", "run", "--backend", file, *ONE_CASE)
@@ -110,10 +116,11 @@ def test_what_the_emulator_refuses_is_an_error_and_not_the_backends_fault(shell,
         "def kernel(x):\n"
         "    libdevice.j0(tl.load(x))"
     )
-    file = backend_file("kernel[(1,)](x)", top=kernel)
-    run = shell("harness", "run", "--platform", "cpu", "--backend", file, *ONE_CASE)
+    file = backend_file("len(x) and kernel[(1,)](x)", top=kernel)
+    run = shell("harness", "run", "--platform", "cpu", "--backend", file, "--check", "fuzz")
     (result,) = run.results
     assert (run.code, result["status"], result["emulated"]) == (1, "error", True)
+    assert result["message"].startswith("The emulator cannot compute")
     assert f"{file}:8 in kernel" in result["message"]
 
 

@@ -101,6 +101,8 @@ class Recorder:
         )
         if session.testsfailed:
             verdict = "FAILED"
+            if 0 < (self.config.option.maxfail or 0) <= session.testsfailed:
+                session.exitstatus = pytest.ExitCode.TESTS_FAILED  # xdist calls -x an interruption.
         elif not ran_to_the_end and exitstatus != pytest.ExitCode.NO_TESTS_COLLECTED:
             verdict = "stopped early"
         elif not self.compared:
