@@ -1,8 +1,11 @@
 """A case: what an operation is given, and how that lies in memory."""
 
 import typing
+import zlib
 from dataclasses import dataclass, fields, replace
 from typing import Any, Literal
+
+import torch
 
 from harness.errors import BadInput, require_one_of
 from harness.op import Op, Params
@@ -40,6 +43,11 @@ class Case:
             for name, argument in op.arguments.items()
             if target in (name, ALL) and LAYOUTS[layout].fits(argument)
         }
+
+    def generator(self) -> torch.Generator:
+        """The same for every layout and poison, so that those change no value."""
+        name = f"{self.seed} {Case(self.params).id}"
+        return torch.Generator().manual_seed(zlib.crc32(name.encode()))
 
     def at_model_sizes(self, op: Op[Any]) -> "Case":
         return replace(self, params=replace(self.params, **op.cases.model_sizes))

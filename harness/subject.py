@@ -1,6 +1,5 @@
 """One backend's implementation of one operation, under test on one platform."""
 
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
@@ -88,8 +87,7 @@ class Subject:
     def _calls(self, case: Case, count_traffic: bool) -> Iterator[Call]:
         """Later calls find the pools as the backend left them, and new values in old buffers."""
         null_slot = self.implementation.null_slot
-        generator = torch.Generator().manual_seed(zlib.crc32(f"{case.seed} {case.params}".encode()))
-        draw = Draw(generator, first_slot=int(null_slot is not None))
+        draw = Draw(case.generator(), first_slot=int(null_slot is not None))
         pools: dict[str, torch.Tensor] = {}
         memory: Memory | None = None
         for step, problem in enumerate(self.op.problems(case.params, draw), start=1):
