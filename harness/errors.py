@@ -13,6 +13,10 @@ class Unsupported(Exception):
     """Raised by a backend to decline a shape or a type, with the reason."""
 
 
+class Inconclusive(Exception):
+    """Raised by a check that has too few samples to decide, with how many it would take."""
+
+
 class CannotEmulate(Exception):
     """The emulator cannot compute this rightly, so it gives no answer."""
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from harness.case import Case
-from harness.errors import BadInput, CannotEmulate, Failure, Unsupported
+from harness.errors import BadInput, CannotEmulate, Failure, Inconclusive, Unsupported
 from harness.fuzzing import Search
 from harness.known import Entry
 from harness.op import Op
@@ -62,6 +62,8 @@ def judge(
         result = _verdict(job, subject, check)
     except Unsupported as reason:
         result = job.result(Status.UNSUPPORTED, str(reason))
+    except Inconclusive as reason:
+        result = job.result(Status.INCONCLUSIVE, str(reason))
     except (CannotEmulate, BadInput) as error:
         result = job.result(Status.ERROR, str(error))
     except (MemoryError, torch.OutOfMemoryError) as error:

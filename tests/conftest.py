@@ -1,3 +1,4 @@
+import argparse
 import json
 import os
 import subprocess
@@ -9,6 +10,8 @@ import pytest
 from hypothesis import settings
 
 from harness import emulation
+from harness.options import add_options
+from harness.plan import make_plan
 
 ROOT = Path(__file__).parent.parent
 CLEAN_ENV = {
@@ -59,6 +62,14 @@ def shell(tmp_path):
 def run_suites(shell, tmp_path):
     """Plain `pytest suites/`, from the repository."""
     return lambda *options: shell("pytest", "suites/", "--results", tmp_path, *options, cwd=ROOT)
+
+
+@pytest.fixture
+def plan():
+    """What a run with these options would do."""
+    parser = argparse.ArgumentParser()
+    add_options(parser.add_argument)
+    return lambda *words: make_plan(parser.parse_args([str(word) for word in words]))
 
 
 @pytest.fixture

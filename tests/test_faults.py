@@ -1,6 +1,5 @@
 """Every planted fault is caught by the check that is meant for it, for the expected reason."""
 
-import argparse
 import importlib
 from dataclasses import replace
 
@@ -9,8 +8,7 @@ import pytest
 from harness.checks import CHECKS
 from harness.faults import FAULTS
 from harness.judge import Job, judge
-from harness.options import add_options
-from harness.plan import make_plan
+from harness.ops import OPS
 
 pytest.importorskip("triton")
 
@@ -20,16 +18,13 @@ def test_every_check_has_a_fault():
 
 
 @pytest.mark.parametrize("fault", FAULTS.values(), ids=FAULTS)
-def test_fault_is_caught(fault, request):
-    parser = argparse.ArgumentParser()
-    add_options(parser.add_argument)
-    options = ["--platform=rocm", "--emulate", f"--backend=harness.faults:{fault.name}"]
-    plan = make_plan(parser.parse_args([*options, f"--op={fault.op}"]))
+def test_fault_is_caught(fault, plan, request):
+    run = plan("--platform=rocm", "--emulate", f"--backend=harness.faults:{fault.name}")
     check = getattr(importlib.import_module(f"suites.test_{fault.check}"), f"test_{fault.check}")
-    (op,) = plan.ops
+    op = OPS[fault.op]
     for case in check.cases(op, "quick"):
         seeded = replace(case, seed=request.config.option.seed)
-        result = judge(Job(plan, fault.name, op, fault.check, seeded), check)
+        result = judge(Job(run, fault.name, op, fault.check, seeded), check)
         # An exception would mean that the edit broke the code, not that the check saw the fault.
         assert result.status in ("pass", "fail"), result.message
         assert result.kind != "exception", result.message

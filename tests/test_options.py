@@ -1,6 +1,5 @@
 """Options, backends and platforms that are wrong each get an error that says what to do."""
 
-import argparse
 import importlib.metadata
 from types import SimpleNamespace
 
@@ -9,8 +8,6 @@ import torch
 
 from harness import Backend, emulation
 from harness.errors import BadInput
-from harness.options import add_options
-from harness.plan import make_plan
 from harness.platforms import platform as platforms
 from harness.platforms.chips import VENDORS, Vendor
 
@@ -21,12 +18,6 @@ def no_device(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     for name, vendor in VENDORS.items():
         monkeypatch.setitem(VENDORS, name, Vendor(vendor.archs, ()))
-
-
-def plan(*words):
-    parser = argparse.ArgumentParser()
-    add_options(parser.add_argument)
-    return make_plan(parser.parse_args([str(word) for word in words]))
 
 
 @pytest.mark.parametrize(
@@ -51,7 +42,7 @@ def plan(*words):
         ("--backend harness.faults:tail_not_zeroed --op gated_norm", "Choose --op from: kda_layer"),
     ],
 )
-def test_bad_options(options, advice):
+def test_bad_options(options, advice, plan):
     with pytest.raises(BadInput, match=advice):
         plan(*options.split())
 
@@ -65,24 +56,24 @@ def test_bad_options(options, advice):
         ("Backend('x', platforms={'hip'})", "unknown platform 'hip'"),
     ],
 )
-def test_a_backend_file_that_fails_to_import(top, cause, backend_file):
+def test_a_backend_file_that_fails_to_import(top, cause, backend_file, plan):
     with pytest.raises(BadInput, match=cause):
         plan("--backend", backend_file(top=top))
 
 
-def test_a_backend_for_another_platform_is_left_out_unless_it_is_the_only_one(backend_file):
+def test_a_backend_for_another_platform_is_left_out_unless_it_is_the_only_one(backend_file, plan):
     file = backend_file(arguments=", platforms={'npu'}")
     assert list(plan("--backend", file, "--backend", "torch").backends) == ["torch"]
     with pytest.raises(BadInput, match="Add --platform npu"):
         plan("--backend", file)
 
 
-def test_two_backends_cannot_share_a_name(backend_file):
+def test_two_backends_cannot_share_a_name(backend_file, plan):
     with pytest.raises(BadInput, match="both named 'mine'"):
         plan("--backend", backend_file(name="a.py"), "--backend", backend_file(name="b.py"))
 
 
-def test_an_entry_point_adds_a_name(monkeypatch):
+def test_an_entry_point_adds_a_name(monkeypatch, plan):
     added = SimpleNamespace(name="acme", value="harness.backends.torch:backend")
     monkeypatch.setattr(importlib.metadata, "entry_points", lambda group: [added])
     assert plan("--backend", "acme").backends["torch"].spec == "acme"

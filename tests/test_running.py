@@ -100,6 +100,25 @@ def test_stopping_at_the_first_failure_is_a_finding_and_an_unfinished_run(shell,
     assert run.records[-1]["type"] == "result"
 
 
+def test_a_warning_at_import_is_shown_once_and_after_the_first_line(shell, backend_file):
+    file = backend_file(top="import warnings; warnings.warn('another' + ' version')")
+    lines = shell("harness", "run", "--backend", file, *ONE_CASE).output.splitlines()
+    assert "native on" in lines[0]
+    assert sum("another version" in line for line in lines) == 1
+
+
+def test_a_device_that_stops_answering_costs_one_result_and_its_worker(shell, backend_file):
+    file = backend_file(
+        "if len(x) == 33: Platform.answers = lambda _: False; raise RuntimeError('illegal access')",
+        top="from harness.platforms.platform import Platform",
+    )
+    run = shell("harness", "run", "--backend", file, "--check", "values", "-n", "1")
+    (bad,) = [result for result in run.results if result["status"] != "pass"]
+    assert (bad["status"], bad["case"], len(run.results)) == ("crash", "tokens=33", 13)
+    assert "stopped answering" in bad["message"]
+    assert "illegal access" in bad["message"]
+
+
 def test_workers_that_die_at_import_end_the_run(shell, backend_file):
     file = backend_file(top="import os; 'PYTEST_XDIST_WORKER' in os.environ and os._exit(1)")
     run = shell("harness", "run", "--backend", file, *ONE_CASE)

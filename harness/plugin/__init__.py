@@ -6,6 +6,7 @@ It has no `pytest11` entry point, which would add its options to all of a user's
 import os
 import shutil
 import tempfile
+import warnings
 from collections.abc import Generator
 from functools import partial
 from pathlib import Path
@@ -53,9 +54,13 @@ def pytest_configure(config: pytest.Config) -> None:
         config.add_cleanup(partial(shutil.rmtree, scratch, ignore_errors=True))
         os.environ.setdefault("HYPOTHESIS_STORAGE_DIRECTORY", str(scratch / "hypothesis"))
     try:
-        plan = make_plan(config.option)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("ignore", DeprecationWarning)  # Vendors' imports raise dozens.
+            plan = make_plan(config.option)
     except BadInput as error:
         raise pytest.UsageError(str(error)) from None
+    for warning in caught if worker is None else []:  # once, in pytest's summary
+        config.issue_config_time_warning(warning.category(str(warning.message)), stacklevel=2)
     config.pluginmanager.register(Collector(plan))
     config.pluginmanager.register(Runner(config, plan))
     if worker is None and not config.option.collectonly:

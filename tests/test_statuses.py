@@ -1,0 +1,35 @@
+"""From how a check ends to its status, and to what pytest makes of that."""
+
+import pytest
+
+from harness import Unsupported
+from harness.case import Case
+from harness.errors import Failure, Inconclusive
+from harness.judge import Job, judge
+from harness.ops import OPS
+from harness.plugin.runner import attach, result_on
+
+
+@pytest.mark.parametrize(
+    ("raised", "status", "outcome"),
+    [
+        (None, "pass", "passed"),
+        (Failure("the reason"), "fail", "failed"),
+        (Unsupported("the reason"), "unsupported", "skipped"),
+        (Inconclusive("the reason"), "inconclusive", "skipped"),
+        (MemoryError("the reason"), "error", "failed"),
+        (KeyError("the reason"), "error", "failed"),
+    ],
+)
+def test_status(raised, status, outcome, plan):
+    def check(subject, case):
+        if raised:
+            raise raised
+
+    op, run = OPS["gated_norm"], plan("--platform=rocm", "--emulate", "--backend=torch")
+    result = judge(Job(run, "torch", op, "values", Case(op.cases.typical)), check)
+    report = pytest.TestReport("id", ("file", 0, "name"), {}, "passed", None, "call")
+    attach(result, report)
+    assert (result.status, report.outcome) == (status, outcome)
+    assert ("the reason" in result.message) == bool(raised)
+    assert result_on(report) == result
