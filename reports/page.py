@@ -46,6 +46,6 @@ def _remarkable(results: Iterable[Result]) -> dict[Status, list[Result]]:
     """All but the passes with nothing to say, worst first."""
     groups = defaultdict(list)
     for result in results:
-        if result.status is not Status.PASS or "Warning: " in result.message:
+        if result.status is not Status.PASS or result.passed_with_warning:
             groups[result.status].append(result)
     return {s: sorted(groups[s], key=lambda result: result.case) for s in Status if s in groups}

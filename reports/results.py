@@ -36,6 +36,10 @@ class Result:
     kernels: list[str] = field(default_factory=list)  # the Triton kernels that were launched
     emulated: bool = False
 
+    @property
+    def passed_with_warning(self) -> bool:
+        return self.status is Status.PASS and "Warning: " in self.message
+
 
 @dataclass(frozen=True)
 class Run:

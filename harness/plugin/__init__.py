@@ -47,6 +47,7 @@ def pytest_configure(config: pytest.Config) -> None:
     from harness.plugin.collector import Collector
     from harness.plugin.recorder import Recorder
     from harness.plugin.runner import Runner
+    from harness.plugin.summary import Summary
 
     worker = getattr(config, "workerinput", None)
     if worker is None:
@@ -64,7 +65,9 @@ def pytest_configure(config: pytest.Config) -> None:
     config.pluginmanager.register(Collector(plan))
     config.pluginmanager.register(Runner(config, plan))
     if worker is None and not config.option.collectonly:
-        config.pluginmanager.register(Recorder(config, plan, scratch))
+        recorder = Recorder(config, plan, scratch)
+        config.pluginmanager.register(recorder)
+        config.pluginmanager.register(Summary(config, plan, recorder.writer.path))
 
 
 def _runs_suites(config: pytest.Config) -> bool:

@@ -27,11 +27,16 @@ def poisoned(problem: Problem, op: Op[Any], kind: str | None, null_slot: int | N
         tensor = args[name] = args[name].clone()
         if argument.role is Role.OUTPUT:
             _mark_unwritten(tensor, kind)
-        unused = ~problem.live.get(name, torch.tensor(True)).expand(tensor.shape) & bool(kind)
+        unused = torch.zeros_like(tensor, dtype=torch.bool)
+        if kind and name in problem.live:
+            unused = ~problem.live[name]
         if argument.role is Role.STATE:
             # Stale and null indices lead here. Half stays finite, or NaN over NaN would hide.
-            for slot in [-1] * bool(kind) + [null_slot] * (null_slot is not None):
-                unused[slot] = (torch.arange(unused[slot].numel()) % 2 == 0).view_as(unused[slot])
+            half = (torch.arange(unused[0].numel()) % 2 == 0).view_as(unused[0])
+            if kind:
+                unused[-1] = half
+            if null_slot is not None:
+                unused[null_slot] = half
         if argument.slots_of:
             tensor[unused] = _stale_slots(tensor, unused, _spare_slot(argument, problem))
         elif unused.any():

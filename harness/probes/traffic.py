@@ -57,11 +57,8 @@ class Traffic(TorchDispatchMode):
             with self:
                 return func.decompose(*args, **kwargs)
         if func.namespace not in ("aten", "prim") and (tensors := _tensors([args, kwargs])):
-            key = torch._C._dispatch_key_for_device(tensors[0].device.type)
             with self:
-                return func.redispatch(
-                    torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, key)), *args, **kwargs
-                )
+                return func.redispatch(_kernel_key(tensors[0].device), *args, **kwargs)
         result = func(*args, **kwargs)
         if func.is_view:
             return result
@@ -85,14 +82,10 @@ class Traffic(TorchDispatchMode):
     def _spoil(self, tensor: Tensor) -> None:
         if self.poison is None or tensor.is_complex():
             return
-        if not tensor.is_floating_point():
-            tensor.fill_(
-                min(torch.iinfo(tensor.dtype).max, 2**31 - 1) if tensor.itemsize > 1 else 127
-            )
-        elif tensor.itemsize == 1:
-            tensor.view(torch.uint8).fill_(
-                0xFF
-            )  # NaN in fp8, or in the fnuz types the lowest value
+        if tensor.itemsize == 1 and tensor.is_floating_point():
+            tensor.view(torch.uint8).fill_(0xFF)  # NaN, or in the fnuz types the lowest value
+        elif not tensor.is_floating_point():
+            tensor.fill_(2 ** (min(8 * tensor.itemsize, 32) - 1) - 1)
         else:
             tensor.fill_(poison_value(self.poison, tensor.dtype))
 
@@ -128,6 +121,12 @@ def _is_composite(func: Any) -> bool:
     return torch._C._dispatch_has_kernel(func.name()) and func.has_kernel_for_dispatch_key(
         torch._C.DispatchKey.CompositeImplicitAutograd
     )
+
+
+def _kernel_key(device: torch.device) -> Any:
+    """Dispatches straight to an operator's kernel for `device`."""
+    name = torch._C._dispatch_key_for_device(device.type)
+    return torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, name))
 
 
 def _tensors(tree: Any) -> list[Tensor]:

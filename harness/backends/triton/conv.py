@@ -42,12 +42,12 @@ def _launch(
 
 
 @triton.jit
-def inputs_at(tokens, length, x, x_stride, history, history_stride, in_c, has_history):
+def inputs_at(tokens, length, x, x_s, history, state_s, in_c, has_history):
     """A sequence's inputs, where tokens −3 to −1 are its history."""
     new = (tokens >= 0) & (tokens < length)
-    from_x = tl.load(x + tokens.to(tl.int64) * x_stride, mask=new & in_c, other=0.0)
+    from_x = tl.load(x + tokens.to(tl.int64) * x_s[0], mask=new & in_c, other=0.0)
     old = (tokens < 0) & has_history
-    from_state = tl.load(history + (tokens + 3) * history_stride, mask=old & in_c, other=0.0)
+    from_state = tl.load(history + (tokens + 3) * state_s[2], mask=old & in_c, other=0.0)
     return tl.where(new, from_x, from_state)
 
 
@@ -84,19 +84,14 @@ def conv_kernel(
     tokens = offset + ts
     total = tl.zeros((BT, BC), tl.float32)
     for tap in tl.static_range(4):
-        inputs = inputs_at(
-            tokens - 3 + tap, length, x, x_s[0], history, state_s[2], in_c, has_history
-        )
-        total += inputs * tl.load(
-            weight + cs * weight_s[0] + tap * weight_s[1], mask=in_c, other=0.0
-        )
+        taps = tl.load(weight + cs * weight_s[0] + tap * weight_s[1], mask=in_c, other=0.0)
+        earlier = tokens - 3 + tap
+        total += taps * inputs_at(earlier, length, x, x_s, history, state_s, in_c, has_history)
     out += (first + tokens) * out_s[0] + cs * out_s[1]
     tl.store(out, total * tl.sigmoid(total), mask=(tokens < length) & in_c)
 
     # Only a sequence's first tile reads its history, so that is the one to replace it.
     if offset == 0:
-        latest = inputs_at(
-            length - kept + ts, length, x, x_s[0], history, state_s[2], in_c, has_history
-        )
+        latest = inputs_at(length - kept + ts, length, x, x_s, history, state_s, in_c, has_history)
         tl.debug_barrier()  # Other threads of this program may still be reading these columns.
         tl.store(state + ts * state_s[2], latest, mask=(ts < kept) & in_c)
