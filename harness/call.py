@@ -25,6 +25,7 @@ class Call:
     traffic: Traffic  # empty, unless it was asked for
     warnings: list[str]  # worth knowing even if the result is right
     clues: list[str]  # worth knowing if it is wrong
+    trespasses: list[str]  # changes to memory that is no argument's any more, or far from one
     when: str = ""  # which call of the case this is, if there are several
 
     @cached_property
@@ -32,7 +33,7 @@ class Call:
         args = self.problem.args | self.before.views()
         if self.implementation.null_slot is not None:
             for name, argument in self.op.arguments.items():
-                if argument.slots_of:
+                if argument.takes_null_slot:
                     null = args[name] == self.implementation.null_slot
                     args[name] = args[name].masked_fill(null, NONE)
         return expected_of(

@@ -8,11 +8,14 @@ from typing import Any, Literal
 import torch
 
 from harness.errors import BadInput, require_one_of
-from harness.op import Op, Params
+from harness.op import Op, Params, list_of
 from harness.probes.layouts import LAYOUTS
 from harness.probes.poison import POISONS
 
 ALL = "all"
+CONDITIONS = ("poison", "far", "high", "rebind", "parallel")
+FLAGS = ("guards", "distributed")
+MAX_RANKS = 64
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,11 @@ class Case:
     views: tuple[tuple[str, str], ...] = ()  # (an argument or ALL, a layout)
     poison: str | None = None  # what fills everything that is not live, fresh allocations included
     guards: bool = False  # whether each tensor lies between two bands of poison
+    far: str | None = None  # an argument whose first stride carries it past 32-bit offsets
+    high: str | None = None  # a pool whose slots are past 32-bit offsets
+    rebind: str | None = None  # for that check: the pool to replace, or ALL
+    parallel: int = 0  # for that check: the ranks that share the work
+    distributed: bool = False  # whether those ranks are processes
     seed: int = 0
 
     @property
@@ -49,8 +57,14 @@ class Case:
         name = f"{self.seed} {Case(self.params).id}"
         return torch.Generator().manual_seed(zlib.crc32(name.encode()))
 
-    def at_model_sizes(self, op: Op[Any]) -> "Case":
-        return replace(self, params=replace(self.params, **op.cases.model_sizes))
+    def at_model_sizes(self, op: Op[Any], *, keep_chosen: bool = False) -> "Case":
+        """With `keep_chosen`, a size that is not the typical one stays: the case is about it."""
+        sizes = {
+            name: size
+            for name, size in op.cases.model_sizes.items()
+            if not keep_chosen or getattr(self.params, name) == getattr(op.cases.typical, name)
+        }
+        return replace(self, params=replace(self.params, **sizes))
 
     def traits(self, op: Op[Any]) -> set[str]:
         """Everything about this case that a known failure can name."""
@@ -65,21 +79,21 @@ class Case:
     def parse(cls, text: str, op: Op[Any]) -> "Case":
         params = type(op.cases.typical)
         types = typing.get_type_hints(params)
-        case, settings = cls(params()), {}
+        settings: dict[str, Any] = {}
+        conditions: dict[str, Any] = {}
+        views = []
         for part in text.split(","):
-            if part == "guards":
-                case = replace(case, guards=True)
+            name, _, value = part.partition("=")
+            if part in FLAGS:
+                conditions[part] = True
             elif ":" in part:
-                case = replace(case, views=(*case.views, _parse_view(part, op)))
+                views.append(_parse_view(part, op))
+            elif name in CONDITIONS:
+                conditions[name] = _parse_condition(name, value, op)
             else:
-                name, _, value = part.partition("=")
-                require_one_of([*types, "poison"], name, f"parameter of {op.name}")
-                if name == "poison":
-                    require_one_of(POISONS, value, "poison")
-                    case = replace(case, poison=value)
-                else:
-                    settings[name] = _parse_value(name, value, types[name])
-        return replace(case, params=params(**settings))
+                require_one_of([*types, *CONDITIONS], name, f"parameter of {op.name}")
+                settings[name] = _parse_value(name, value, types[name])
+        return cls(params(**settings), tuple(views), **conditions)
 
     def _setting(self, name: str) -> str:
         value = getattr(self.params, name)
@@ -88,7 +102,9 @@ class Case:
         return f"{name}={value:g}" if isinstance(value, float) else f"{name}={str(value).lower()}"
 
     def _conditions(self) -> list[str]:
-        return [f"poison={self.poison}"] * bool(self.poison) + ["guards"] * self.guards
+        return [f"{name}={getattr(self, name)}" for name in CONDITIONS if getattr(self, name)] + [
+            name for name in FLAGS if getattr(self, name)
+        ]
 
 
 def trait_names(op: Op[Any]) -> list[str]:
@@ -97,7 +113,7 @@ def trait_names(op: Op[Any]) -> list[str]:
         f"{n}:{key}" for n, a in op.arguments.items() for key in LAYOUTS if LAYOUTS[key].fits(a)
     )
     settings = (f"{f.name}=" for f in fields(op.cases.typical))
-    return [*op.cases.typical.facts(), *settings, "poison=", "guards", *views]
+    return [*op.cases.typical.facts(), *settings, *(f"{c}=" for c in CONDITIONS), *FLAGS, *views]
 
 
 def _parse_view(text: str, op: Op[Any]) -> tuple[str, str]:
@@ -106,6 +122,24 @@ def _parse_view(text: str, op: Op[Any]) -> tuple[str, str]:
     fitting = [key for key in LAYOUTS if name == ALL or LAYOUTS[key].fits(op.arguments[name])]
     require_one_of(fitting, layout, f"layout for {name}")
     return name, layout
+
+
+def _parse_condition(name: str, text: str, op: Op[Any]) -> str | int:
+    if name == "parallel":
+        if not op.cases.parallel:
+            raise BadInput(f"ranks cannot share the work of {op.name}. Drop parallel.")
+        if text not in map(str, range(1, MAX_RANKS + 1)):
+            raise BadInput(f"parallel must be from 1 to {MAX_RANKS}.")
+        return int(text)
+    pools = [key for key, argument in op.arguments.items() if argument.is_pool]
+    choices = {
+        "poison": POISONS,
+        "far": [key for key, argument in op.arguments.items() if argument.axes],
+        "high": pools,
+        "rebind": [*pools, ALL],
+    }
+    require_one_of(choices[name], list_of(text) if name == "rebind" else text, name)
+    return text
 
 
 def _parse_value(name: str, text: str, kind: Any) -> Any:

@@ -11,19 +11,22 @@ times the largest of
 - the mean of those over the head's rows, since the baseline can be lucky in any one;
 - one rounding of the row's largest element, since it can be lucky in all of a small tensor.
 
-A row of zeros has nothing to round, and must be zero.
+A row of zeros has nothing to round, and must be zero. Integers are exact, and so is what an
+operation only moves. An fp8 result is right if it is the rounding of some value within the bound.
 """
 
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from harness.op import Op
+from harness.op import Argument, Op, list_of, members
+from reference.kernels.fp8 import FP8_TYPES, quantize
 
 # A kernel as good as the baseline has errors of the same size in other rows. They are about normal,
 # so 8 times their mean is over 6 standard deviations, which millions of rows do not reach.
@@ -44,7 +47,7 @@ class Expected:
     """The right value of a written argument, where it is defined."""
 
     value: Tensor  # float64
-    bound: Tensor  # one per row
+    bound: Tensor  # one per row, or per element
 
     def error(self, got: Tensor) -> Tensor:
         """Each element's error, as a share of its bound: up to 1 is right."""
@@ -52,6 +55,34 @@ class Expected:
         same = (got == self.value) | (got.isnan() & self.value.isnan())
         share = ((got - self.value).abs() / self.bound).nan_to_num(torch.inf, torch.inf)
         return share.masked_fill(same, 0)
+
+    def describe(self, index: tuple[int, ...]) -> str:
+        bound = self.bound.expand_as(self.value)[index]
+        exact = bound <= SMALLEST_NORMAL
+        return f"{self.value[index]:.10g}" if exact else f"{self.value[index]:.7g} ± {bound:.2g}"
+
+
+@dataclass(frozen=True)
+class ExpectedFp8(Expected):
+    """`value` and `bound` are those before the cache's scale and rounding."""
+
+    scale: Tensor
+    dtype: torch.dtype
+
+    def error(self, got: Tensor) -> Tensor:
+        got, (low, high) = got.double(), self._limits
+        outside = (low - got).maximum(got - high).nan_to_num(torch.inf, torch.inf)
+        return (2 + outside * self.scale / self.bound).where(outside > 0, 0)
+
+    def describe(self, index: tuple[int, ...]) -> str:
+        low, high = (f"{limit[index]:.7g}" for limit in self._limits)
+        allowed = low if low == high else f"{low} to {high}"
+        return f"{allowed}, for {self.value[index]:.7g} at scale {self.scale:.7g}"
+
+    @cached_property
+    def _limits(self) -> list[Tensor]:
+        ends = self.value - self.bound, self.value + self.bound
+        return [quantize(end, self.scale, self.dtype).double() for end in ends]
 
 
 def expect(
@@ -62,25 +93,36 @@ def expect(
     oracle = _run_reference(op, args, torch.float64)
     with RoundedOperands(operands) if operands else nullcontext():
         baseline = _run_reference(op, args, None)
-    expected = {}
+    expected: dict[str, Expected] = {}
     for name, mask in defined.items():
+        argument, dtype, value = op.argument(name), args[name].dtype, oracle[name].double()
+        is_fp8 = dtype in FP8_TYPES
+        if not dtype.is_floating_point or (op.exact and not is_fp8):
+            expected[name] = Expected(value, torch.tensor(SMALLEST_NORMAL))
+            continue
         # Half a step is between a quarter and a half of eps, relative to the value.
-        precision = max(FINEST_PRECISION, _eps(args[name].dtype) / 4, _operand_eps(operands) / 4)
-        axes = op.arguments[name].axes
-        head_axis = axes.index("head") if "head" in axes[:-1] else None
-        error = _rounding_error(oracle[name], baseline[name], mask, head_axis, precision)
-        margin = MATRIX_MARGIN if op.matrix_units else MARGIN
-        expected[name] = Expected(oracle[name], margin * error + SMALLEST_NORMAL)
+        rounding = max(_eps(baseline[name].dtype), _operand_eps(operands)) / 4
+        precision = max(FINEST_PRECISION, rounding)
+        if op.exact:  # It may divide by the scale in the activations' type.
+            error = precision * value.abs()
+        else:
+            error = _rounding_error(value, baseline[name], mask, argument, precision)
+        bound = (MATRIX_MARGIN if op.matrix_units else MARGIN) * error + SMALLEST_NORMAL
+        if is_fp8:
+            expected[name] = ExpectedFp8(value, bound, _scale_of(name, op, oracle), dtype)
+        else:
+            expected[name] = Expected(value, bound)
     return expected
 
 
 def _rounding_error(
-    oracle: Tensor, baseline: Tensor, defined: Tensor, head_axis: int | None, precision: float
+    oracle: Tensor, baseline: Tensor, defined: Tensor, argument: Argument, precision: float
 ) -> Tensor:
     compared = defined & oracle.isfinite()
+    sizes = oracle.abs().clamp(min=1) if argument.is_log else oracle.abs()
     row_error = (baseline.double() - oracle).abs().where(compared, 0).amax(-1, keepdim=True)
-    row_size = oracle.abs().where(compared, 0).amax(-1, keepdim=True)
-    within_head = [axis for axis in range(oracle.ndim) if axis != head_axis]
+    row_size = sizes.where(compared, 0).amax(-1, keepdim=True)
+    within_head = [n for n, axis in enumerate(argument.axes[:-1]) if axis != "head"] + [-1]
     rows = (row_size > 0).sum(within_head, keepdim=True)
     head_error = row_error.sum(within_head, keepdim=True) / rows.clamp(min=1)
     return row_error.maximum(head_error).maximum(precision * row_size).where(row_size > 0, 0)
@@ -89,12 +131,28 @@ def _rounding_error(
 def _run_reference(
     op: Op[Any], args: Mapping[str, Any], dtype: torch.dtype | None
 ) -> dict[str, Any]:
+    """In `dtype`, or in the arguments' own types. An fp8 cache is read, but never written."""
     own = dict(args)
-    for name, value in args.items():
-        if isinstance(value, Tensor) and value.is_floating_point():
-            own[name] = value.to(dtype, memory_format=torch.contiguous_format, copy=True)
+    for name, argument in op.tensors(args).items():
+        wanted = args[name].dtype
+        if wanted in FP8_TYPES:
+            wanted = (dtype or _activation_type(op, args)) if argument.is_written else wanted
+        elif wanted.is_floating_point:
+            wanted = dtype or wanted
+        own[name] = args[name].to(wanted, memory_format=torch.contiguous_format, copy=True)
     op.invoke(op.reference, own)
     return own
+
+
+def _scale_of(cache: str, op: Op[Any], args: Mapping[str, Any]) -> Tensor:
+    argument = op.argument(cache)
+    assert argument.scaled_by is not None
+    position = members(list_of(cache), args).index(cache)
+    return args[argument.scaled_by].reshape(-1)[position]
+
+
+def _activation_type(op: Op[Any], args: Mapping[str, Any]) -> torch.dtype:
+    return next(args[name].dtype for name, a in op.arguments.items() if a.is_activation)
 
 
 class RoundedOperands(TorchFunctionMode):
@@ -130,7 +188,7 @@ def _operand_type(
         return None
     if computes_in == "fp8":
         return torch.float8_e4m3fn
-    return next(args[name].dtype for name, a in op.arguments.items() if a.is_activation)
+    return _activation_type(op, args)
 
 
 def _operand_eps(dtype: torch.dtype | None) -> float:

@@ -14,7 +14,7 @@ class Unsupported(Exception):
 
 
 class Inconclusive(Exception):
-    """Raised by a check that has too few samples to decide, with how many it would take."""
+    """Raised by a check that has too few samples or too little memory, with what it would take."""
 
 
 class CannotEmulate(Exception):
@@ -28,6 +28,8 @@ class Kind(StrEnum):
     REFUSAL = "refusal"  # it raised on a view, and accepts the same values when contiguous
     EXCEPTION = "exception"
     COPY = "copy"  # it copied a layout that it declared direct
+    CAPTURE = "capture"  # it runs eagerly, but cannot be captured in a graph
+    COMPILE = "compile"  # a kernel does not compile for the chip, or does not fit it
 
 
 class Failure(Exception):

@@ -64,7 +64,10 @@ class Search:
             database=None,
             deadline=None,
         )
-        cases = any_case(subject.op).map(lambda case: replace(case, seed=self.seed))
+        cases = any_case(subject.op).filter(
+            lambda case: case.params.occurs_on(subject.platform.arch)
+        )
+        cases = cases.map(lambda case: replace(case, seed=self.seed))
         try:
             drawn = hypothesis.find(
                 cases, attempts.fails, settings=settings, random=Random(self.seed)
@@ -74,7 +77,9 @@ class Search:
             found = next(iter(attempts.known), None)
         if attempts.error:
             raise attempts.error
-        subject.metrics.update(examples=len(attempts.traits), declined=len(attempts.declined))
+        subject.record.metrics.update(
+            examples=len(attempts.traits), declined=len(attempts.declined)
+        )
         if len(attempts.declined) == len(attempts.traits):
             raise attempts.declined[0]
         return found

@@ -57,7 +57,9 @@ def judge(
     before_call: Callable[[Case], None] = lambda case: None,
 ) -> Result:
     platform = job.plan.platform
-    subject = Subject(job.op, job.plan.backends[job.backend].backend, platform, before_call)
+    loaded = job.plan.backends[job.backend]
+    subject = Subject(job.op, loaded.backend, platform, before_call, loaded.spec)
+    record = subject.record
     try:
         result = _verdict(job, subject, check)
     except Unsupported as reason:
@@ -70,16 +72,16 @@ def judge(
         result = job.result(Status.ERROR, f"Out of memory. {describe(error)}")
     except Exception:
         result = job.result(Status.ERROR, f"The harness is at fault.\n{traceback.format_exc(-3)}")
-    notes = [note for note in subject.notes if note not in result.message]
+    notes = [note for note in record.notes if note not in result.message]
     if result.status is Status.UNSUPPORTED or isinstance(job.case, Search):
         notes = []  # They are about other cases than the one that is reported.
     return replace(
         result,
         message="\n".join(filter(None, [result.message, *notes])),
-        metrics=subject.metrics,
-        kernels=list(subject.kernels),
+        metrics=record.metrics,
+        kernels=list(record.kernels),
         # On the cpu platform too, a Triton kernel can only have been interpreted.
-        emulated=platform.emulated or (platform.on_host and bool(subject.kernels)),
+        emulated=platform.emulated or (platform.on_host and bool(record.kernels)),
     )
 
 

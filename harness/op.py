@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from enum import Enum, auto
 from functools import cached_property
@@ -34,7 +34,15 @@ class Argument:
 
     role: Role
     axes: tuple[str, ...]
-    slots_of: str | None = None  # for a table of slots, the pool that it points into
+    is_list: bool = False  # of such tensors, which a `Problem` holds as `name[0]`, `name[1]`, ...
+    # For a table, the pool that it points into. For a list of pools it has a row for each.
+    slots_of: str | None = None
+    pages_of: str | None = None
+    slots_like: str | None = None  # for a pool, another whose tables point into this one too
+    none_is_fixed: bool = False  # "none" is -1 in this table, whatever a backend declares
+    scaled_by: str | None = None  # for a cache that may be fp8, the argument with its scale
+    is_log: bool = False  # a logarithm, whose error does not shrink with its value
+    broadcasts: bool = True  # False if its rows cannot all be one, since some must hold poison
 
     @property
     def is_written(self) -> bool:
@@ -42,7 +50,31 @@ class Argument:
 
     @property
     def is_activation(self) -> bool:
-        return self.role is Role.INPUT and self.axes[0] == "token"
+        return self.role is Role.INPUT and self.is_per_token and not self.is_log
+
+    @property
+    def is_per_token(self) -> bool:
+        return self.axes[:1] == ("token",)
+
+    @property
+    def is_pool(self) -> bool:
+        return self.axes[:1] in [("slot",), ("page",)]
+
+    @property
+    def takes_null_slot(self) -> bool:
+        return self.slots_of is not None and not self.none_is_fixed
+
+    def slots_per_row(self, pool: Tensor) -> int:
+        return pool.shape[1] if self.axes[0] == "page" else 1
+
+
+def members(name: str, args: Iterable[str]) -> list[str]:
+    """The names of an argument's tensors: its own, or those of a list's members."""
+    return [key for key in args if list_of(key) == name]
+
+
+def list_of(name: str) -> str:
+    return name.partition("[")[0]
 
 
 @dataclass(frozen=True)
@@ -65,6 +97,10 @@ class Params:
         """What known failures can say of the batch, beyond the fields, and whether each holds."""
         return {}
 
+    def occurs_on(self, arch: str) -> bool:
+        """Whether an engine on that chip could send this."""
+        return True
+
 
 @dataclass
 class Problem:
@@ -77,6 +113,8 @@ class Problem:
     defined: dict[str, Tensor] = field(default_factory=dict)
     # The sequence that each row or slot of a written argument belongs to, for messages.
     sequence_of: dict[str, dict[int, int]] = field(default_factory=dict)
+    # Tables whose rows are all one row in memory.
+    broadcast: set[str] = field(default_factory=set)
 
     def unread(self, *names: str) -> None:
         """Start these arguments with nothing live, for `reads` to add to."""
@@ -93,6 +131,9 @@ class Problem:
         self.defined[name][index] = True
         if sequence is not None:
             self.sequence_of.setdefault(name, {}).update(dict.fromkeys(rows, sequence))
+
+    def writes_all(self, *names: str) -> None:
+        self.defined.update({name: ~self._nothing(name) for name in names})
 
     def _nothing(self, name: str) -> Tensor:
         return torch.zeros(self.args[name].shape, dtype=torch.bool)
@@ -133,10 +174,13 @@ class Cases(Generic[P]):
     plain: Sequence[P]  # types, shapes and ranges of values
     padded: Sequence[P]  # padding rows, empty sequences, slots that are "none"
     histories: Sequence[P]  # many calls on one pool
-    production: Sequence[P]  # the sizes of real models, for `--level full`
+    graphs: Sequence[P]  # many calls, most in the first one's shapes, for one graph to serve
+    production: Sequence[P]  # the sizes of real models, the most usual first
     strategy: SearchStrategy[P]
     # What a kernel written for one model may insist on. See `Subject.run`.
     model_sizes: Mapping[str, int]
+    narrow: Sequence[P] = ()  # the typical case, with its pool in a type of another size
+    parallel: Sequence[P] = ()  # batches to cut along their tokens, if ranks can share the work
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,6 +191,9 @@ class Op(Generic[P]):
     problems: Callable[[P, Draw], Iterator[Problem]]
     cases: Cases[P]
     matrix_units: bool = False  # fast kernels use them, so the bound allows for their rounding
+    exact: bool = False  # it only moves values, so that nothing but an fp8 cache may round them
+    # What gives a rank its own tables. Its output `rank_X` stands in for the argument `X`.
+    sharded_by: "Op[Any] | None" = None
 
     @property
     def name(self) -> str:
@@ -160,6 +207,28 @@ class Op(Generic[P]):
             [p.replace(annotation=p.empty) for p in parameters if p.default is p.empty]
         )
 
+    def argument(self, name: str) -> Argument:
+        return self.arguments[list_of(name)]
+
+    def tensors(self, args: Mapping[str, Any]) -> dict[str, Argument]:
+        """Each tensor of a call, in order: list members one by one, and none that is None."""
+        return {
+            key: argument
+            for name, argument in self.arguments.items()
+            for key in members(name, args)
+            if args[key] is not None
+        }
+
+    def pools(self, args: Mapping[str, Any]) -> list[str]:
+        return [name for name, argument in self.tensors(args).items() if argument.is_pool]
+
+    def bind(self, args: Mapping[str, Any]) -> inspect.BoundArguments:
+        lists = [name for name, argument in self.arguments.items() if argument.is_list]
+        return self.signature.bind(
+            **{key: value for key, value in args.items() if list_of(key) not in lists},
+            **{name: [args[key] for key in members(name, args)] for name in lists},
+        )
+
     def invoke(self, function: Callable[..., object], args: Mapping[str, Any]) -> object:
-        bound = self.signature.bind(**args)
+        bound = self.bind(args)
         return function(*bound.args, **bound.kwargs)

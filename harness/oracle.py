@@ -7,6 +7,7 @@ from torch import Tensor
 
 from harness.compare import Expected, expect
 from harness.op import Op, Problem, Role
+from harness.probes.placement import bits
 
 # Consecutive tests mostly differ only in layout or poison, which cannot change the answer.
 _last: dict[tuple[Op[Any], str | None], tuple[Problem, dict[str, Expected]]] = {}
@@ -23,7 +24,8 @@ def expected_of(op: Op[Any], problem: Problem, computes_in: str | None) -> dict[
 
 def _same(op: Op[Any], new: Problem, old: Problem) -> bool:
     return (
-        all(_same_where_live(op, new, name, old.args[name]) for name in new.args)
+        new.args.keys() == old.args.keys()
+        and all(_same_where_live(op, new, name, old.args[name]) for name in new.args)
         and new.defined.keys() == old.defined.keys()
         and all(torch.equal(mask, old.defined[name]) for name, mask in new.defined.items())
     )
@@ -35,8 +37,8 @@ def _same_where_live(op: Op[Any], problem: Problem, name: str, other: Any) -> bo
         return type(value) is type(other) and value == other
     if (value.shape, value.dtype) != (other.shape, other.dtype):
         return False
-    if op.arguments[name].role is Role.OUTPUT:
+    if op.argument(name).role is Role.OUTPUT:
         return True
     if name in problem.live:
         return not ((value != other) & problem.live[name]).any()
-    return torch.equal(value, other)
+    return torch.equal(bits(value), bits(other))

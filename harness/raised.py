@@ -11,12 +11,12 @@ import torch
 
 from harness.emulation.checker import Checker
 from harness.emulation.source import is_machinery
-from harness.errors import CannotEmulate, Failure, Kind, Unsupported
+from harness.errors import CannotEmulate, Failure, Inconclusive, Kind, Unsupported
 
 MAX_MESSAGE = 2000  # characters
 _WANTS_A_GPU = re.compile(r"\.is_cuda\b|not compiled with CUDA|No \w+ GPUs|no NVIDIA driver")
 _HARNESS = Path(__file__).parent
-_LIBRARIES = [Path(torch.__file__).parent, _HARNESS / "probes"]
+_LIBRARIES = [Path(torch.__file__).parent, _HARNESS / "probes", _HARNESS / "platforms"]
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
 
 
@@ -24,13 +24,15 @@ _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
 def blamed_on_backend(checker: Checker, on_host: bool) -> Iterator[None]:
     try:
         yield
-    except (KeyboardInterrupt, MemoryError, torch.OutOfMemoryError, Unsupported):
+    except (KeyboardInterrupt, MemoryError, torch.OutOfMemoryError, Unsupported, Inconclusive):
         raise
     except CannotEmulate as error:
         raise CannotEmulate(
             f"The emulator cannot compute {error}, so it gives no verdict. Run this on a device."
             f"{_where(error)}"
         ) from error
+    except Failure as failure:
+        raise checker.stray or failure from None
     except BaseException as error:  # sys.exit, too
         described = describe(error)
         if on_host and _WANTS_A_GPU.search(described):
@@ -57,7 +59,11 @@ def is_backends(file: str) -> bool:
 
 
 def _where(error: BaseException) -> str:
-    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+    return backends_line(traceback.extract_tb(error.__traceback__))
+
+
+def backends_line(stack: traceback.StackSummary) -> str:
+    for frame in reversed(stack):
         if is_backends(frame.filename):
             return f"\n    at {frame.filename}:{frame.lineno} in {frame.name}: {frame.line}"
     return ""

@@ -8,9 +8,8 @@ from torch import Tensor
 
 from harness.call import Call
 from harness.emulation.views import View
-from harness.op import Role
-
-_BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+from harness.op import Role, list_of
+from harness.probes.placement import bits
 
 
 def wrong_values(call: Call) -> Iterator[str]:
@@ -28,8 +27,8 @@ def wrong_values(call: Call) -> Iterator[str]:
         elif after[name][wrong].isnan().all():
             facts.insert(0, "all NaN")
         yield (
-            f"{name}{list(worst)} is {after[name][worst]:.7g}, expected "
-            f"{expected.value[worst]:.7g} ± {expected.bound[worst[:-1]].item():.2g}\n    "
+            f"{name}{list(worst)} is {_number(after[name][worst])}, "
+            f"expected {expected.describe(worst)}\n    "
             + "; ".join([f"{int(wrong.sum())} of {int(defined.sum())} elements are wrong", *facts])
         )
 
@@ -45,17 +44,18 @@ def stray_changes(call: Call) -> Iterator[str]:
         stray = place.within(changed[place.buffer])
         if not stray.any():
             continue
-        role = call.op.arguments[name].role
+        role = call.op.argument(name).role
         forbidden = ~call.problem.defined.get(name, torch.tensor(False)) & stray
-        stray[stray.nonzero(as_tuple=True)] = False  # What is left lies outside every view.
-        if role is Role.OUTPUT or name in call.implementation.clobbers or not forbidden.any():
+        torch.atleast_1d(stray)[stray.nonzero(as_tuple=True)] = False  # The rest is in no view.
+        clobbered = list_of(name) in call.implementation.clobbers
+        if role is Role.OUTPUT or clobbered or not forbidden.any():
             continue
         first = _index(forbidden.int().argmax(), forbidden)
         rule = "no live sequence writes there" if role is Role.STATE else "it is an input"
         facts = _pattern(call, name, forbidden, among=torch.ones_like(forbidden))
         yield (
-            f"{name}{list(first)} changed from {before[name][first]:.7g} to "
-            f"{after[name][first]:.7g}, but {rule}\n    "
+            f"{name}{list(first)} changed from {_number(before[name][first])} to "
+            f"{_number(after[name][first])}, but {rule}\n    "
             + "; ".join([f"{int(forbidden.sum())} elements changed", *facts])
         )
     for name, outside in changed.items():
@@ -64,11 +64,15 @@ def stray_changes(call: Call) -> Iterator[str]:
             address = buffer.data_ptr() + int(outside.int().argmax()) * buffer.itemsize
             where = View(name, before[name]).locate(address)
             yield f"{int(outside.sum())} elements outside `{name}` changed: {where}"
+    yield from call.trespasses
 
 
 def _changed(before: Tensor, after: Tensor) -> Tensor:
-    bits = _BITS[before.itemsize]
-    return before.view(bits) != after.view(bits)
+    return bits(before) != bits(after)
+
+
+def _number(element: Tensor) -> str:
+    return f"{element:.7g}" if element.is_floating_point() else str(element.item())
 
 
 def _index(flat: Tensor, tensor: Tensor) -> tuple[int, ...]:
@@ -79,8 +83,10 @@ def _pattern(call: Call, name: str, marked: Tensor, among: Tensor) -> list[str]:
     """The sequences, and the positions along each axis, that the marked elements keep to."""
     along = [
         (axis, _positions(marked, number), _positions(among, number))
-        for number, axis in enumerate(call.op.arguments[name].axes)
+        for number, axis in enumerate(call.op.argument(name).axes)
     ]
+    if not along:
+        return []
     owner, rows = call.problem.sequence_of.get(name, {}), along[0][1]
     if rows <= owner.keys():
         along.insert(0, ("sequence", {owner[row] for row in rows}, set(owner.values())))

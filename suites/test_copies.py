@@ -25,7 +25,7 @@ def test_copies(subject: Subject, case: Case) -> None:
     trial = subject.run(case, count_traffic=True)
     trial.forbid(wrong_values)
     call = trial.calls[0]
-    subject.metrics.update(call.traffic.metrics(), launches=len(call.launches))
+    subject.record.metrics.update(call.traffic.metrics(), launches=len(call.launches))
 
     promised = [
         name

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from harness.probes.traffic import watch_traffic
+from harness.probes.traffic import Traffic
 
 
 def staged(x: torch.Tensor, out: torch.Tensor) -> None:
@@ -20,7 +20,7 @@ WRAPPED = {
 @pytest.mark.parametrize("wrapper", WRAPPED)
 def test_a_copy_is_counted_and_an_allocation_poisoned(wrapper):
     (q, k), out = torch.zeros(5, 8).split(4, dim=1), torch.zeros(5, 4)
-    with watch_traffic({"q": q, "k": k}, "nan") as traffic:
+    with Traffic({"q": q, "k": k}, "nan").watching() as traffic:
         WRAPPED[wrapper](k, out)
     assert traffic.metrics() == {"torch_operators": 3, "bytes_copied": 160, "bytes_allocated": 240}
     assert traffic.copied == {"k": "clone"}
@@ -32,7 +32,7 @@ def test_a_copy_is_counted_and_an_allocation_poisoned(wrapper):
     "dtype", [torch.float8_e4m3fn, torch.float16, torch.bool, torch.int8, torch.int64, torch.uint32]
 )
 def test_scratch_of_any_type_can_be_poisoned(dtype, poison):
-    with watch_traffic({}, poison):
+    with Traffic({}, poison).watching():
         scratch = torch.empty(4, dtype=dtype)
     assert (scratch.double() != 0).all()
 
@@ -45,6 +45,6 @@ def test_a_compiled_function_runs_compiled():
 
     compiled = torch.compile(lambda x: x.sin() + 1, backend=compiler, fullgraph=True)
     for _ in range(2):
-        with watch_traffic({}, "nan"):
+        with Traffic({}, "nan").watching():
             assert compiled(torch.zeros(2)).tolist() == [1, 1]
     assert len(graph_runs) == 2

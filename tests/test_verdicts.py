@@ -68,7 +68,7 @@ def test_a_bfloat16_state_may_be_carried_in_float32():
         args[7].copy_(wide)
 
     subject = judge("kda_recurrent", carried, "lens=8+8,width=8,dtype=f32,state=bf16")
-    assert 0 < subject.metrics["error"] < 0.5
+    assert 0 < subject.record.metrics["error"] < 0.5
 
 
 @pytest.mark.parametrize("softplus", [torch.nn.functional.softplus, lambda x: (1 + x.exp()).log()])

@@ -3,10 +3,10 @@
 from torch import Tensor
 
 from harness import Backend, Unsupported
-from harness.backends.vendor import EMULATED, ON_AMD, Package, on_dense_states
+from harness.backends.vendor import INTERPRETED, ON_AMD, Package, on_dense_states
 
 fla = Package("fla-core", tested="0.6.2")
-if EMULATED and not ON_AMD:
+if INTERPRETED and not ON_AMD:
     # Its softplus for NVIDIA is inline assembly. This is the equivalent that it uses elsewhere.
     _softplus = fla.entry_point("fla.ops.utils.softplus", "softplus_triton")
     _softplus.fn.__globals__["softplus_nv"] = _softplus

@@ -9,9 +9,11 @@ from typing import Any
 import triton
 from torch import Tensor
 
+from harness.emulation.driver import StandIn
 from harness.errors import BadInput
 
-EMULATED: bool = triton.knobs.runtime.interpret
+INTERPRETED: bool = triton.knobs.runtime.interpret
+EMULATED = isinstance(triton.runtime.driver.active, StandIn)  # interpreted, or only compiled
 ON_AMD: bool = triton.runtime.driver.active.get_current_target().backend == "hip"
 
 

@@ -1,7 +1,7 @@
 """Launch an interpreted kernel: convert its arguments as the compiler does, run each program."""
 
 import inspect
-from functools import cache
+from functools import cache, partial
 from itertools import product
 from typing import Any
 
@@ -15,6 +15,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 from harness.emulation import checker
 from harness.emulation.builder import pointer_into
 from harness.emulation.checker import Order
+from harness.emulation.graphs import recorder
 from harness.emulation.language import builder, scalar, semantic
 from harness.emulation.stores import HiddenStores
 from harness.emulation.views import View
@@ -41,9 +42,14 @@ def _run(self: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> No
     sizes = [int(size) for size in (grid(bound.arguments) if callable(grid) else grid)]
     if not 1 <= len(sizes) <= 3:
         raise ValueError(f"a grid has one to three axes, not {len(sizes)}")
+    recorder.launch(partial(_run_programs, self, sizes), bound.arguments)
+
+
+def _run_programs(self: Any, sizes: list[int], arguments: dict[str, Any]) -> None:
+    declared = _parameters(self.fn)[1]
     nx, ny, nz = [*sizes, 1, 1][:3]
     builder.set_grid_dim(nx, ny, nz)
-    values = {name: _convert(name, x, declared[name]) for name, x in bound.arguments.items()}
+    values = {name: _convert(name, x, declared[name]) for name, x in arguments.items()}
     kernel, watcher = self.rewrite(), checker.active()
     programs = list(enumerate(product(range(nz), range(ny), range(nx))))
     with watcher.launch(self.fn.__name__) as order, np.errstate(all="ignore"):

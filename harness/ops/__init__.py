@@ -3,9 +3,22 @@
 from typing import Any
 
 from harness.op import Op
-from harness.ops import conv, kda, kda_layer, norm
+from harness.ops import conv, kda, kda_layer, merge, mla_decode, mla_writes, norm, shard, window
 
-OPS: dict[str, Op[Any]] = {
-    op.name: op
-    for op in (kda.RECURRENT, kda.PREFILL, conv.DECODE, conv.PREFILL, norm.NORM, kda_layer.LAYER)
-}
+_ALL: list[Op[Any]] = [
+    kda.RECURRENT,
+    kda.PREFILL,
+    conv.DECODE,
+    conv.PREFILL,
+    norm.NORM,
+    kda_layer.LAYER,
+    mla_writes.CACHE_WRITE,
+    mla_writes.ROPE_CACHE,
+    mla_writes.CONTEXT_INSERT,
+    mla_decode.DECODE,
+    merge.MERGE,
+    window.INDICES,
+    window.SPARSE,
+    shard.SHARD,
+]
+OPS = {op.name: op for op in _ALL}

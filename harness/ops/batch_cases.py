@@ -1,4 +1,4 @@
-"""The batches that every operation on slots is tried with, as keywords for its parameters."""
+"""The batches that every operation on sequences is tried with, as keywords for its parameters."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 from hypothesis import strategies as st
 
 from harness.op import DTYPES, P
+from harness.ops.schedule import TURNS
 
 Keywords = dict[str, Any]
 
@@ -41,6 +42,12 @@ DECODE_HISTORIES: list[Keywords] = [
     {"lens": (4, 2, 3), "steps": 9},
     {"lens": (1, 1, 1), "width": 1, "steps": 5},
 ]
+CHURN: Keywords = {"steps": len(TURNS), "churn": True}
+# A speculative batch with room to grow, and a full batch of plain decode.
+DECODE_GRAPHS: list[Keywords] = [
+    {"lens": (2, 1, 3), "pad": 6, **CHURN},
+    {"lens": (1, 1, 1, 1), "width": 1, **CHURN},
+]
 
 # Lengths lie on both sides of the usual chunk sizes.
 PREFILL_PLAIN: list[Keywords] = [
@@ -62,6 +69,7 @@ PREFILL_PADDED: list[Keywords] = [
     {"lens": (4, 4), "none": (0, 1)},
 ]
 PREFILL_HISTORIES: list[Keywords] = [{"lens": (18, 2, 5), "steps": 5}]
+PREFILL_GRAPHS: list[Keywords] = [{"lens": (7, 3), "pad": 30, **CHURN}]
 
 
 def strategy(
@@ -71,12 +79,13 @@ def strategy(
 
     def for_lengths(lens: list[int]) -> st.SearchStrategy[P]:
         widths = {"width": st.integers(max([1, *lens]), width)} if width else {}
+        types = {"dtype": st.sampled_from(list(DTYPES))} if hasattr(params, "dtype") else {}
         return st.builds(
             params,
             lens=st.just(tuple(lens)),
             pad=st.sampled_from([0, 1, 2, 5, 19]),
             none=st.sampled_from([(), (), *((n,) for n in range(len(lens)))]),
-            dtype=st.sampled_from(list(DTYPES)),
+            **types,
             **widths,
             **others,
         )

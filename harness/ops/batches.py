@@ -7,8 +7,8 @@ from itertools import accumulate, pairwise
 import torch
 from torch import Tensor
 
-from harness.errors import BadInput
-from harness.op import NONE, Argument, Draw, Dtype, Params, Role
+from harness.op import NONE, Argument, Draw, Dtype, Role
+from harness.ops.schedule import Blocks, Schedule, shapes
 
 PER_SEQUENCE = Argument(Role.INDEX, ("sequence",))
 SLOT_LIST = Argument(Role.INDEX, ("sequence",), slots_of="state")
@@ -16,38 +16,13 @@ SLOT_TABLE = Argument(Role.INDEX, ("sequence", "draft"), slots_of="state")
 
 
 @dataclass(frozen=True)
-class BatchParams(Params):
-    lens: tuple[int, ...] = (3, 1, 2)
-    pad: int = 0  # padding rows after the last sequence
-    none: tuple[int, ...] = ()  # the sequences, by number, whose slots are "none"
-    steps: int = 1  # calls on the one pool. After the first, `lens` is only a limit.
+class BatchParams(Schedule):
     dtype: Dtype = "bf16"
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if any(n >= len(self.lens) for n in self.none):
-            raise BadInput(f"none must name sequences below {len(self.lens)}.")
-
-    def facts(self) -> dict[str, bool]:
-        return {
-            "no-sequences": not self.lens,
-            "one-sequence": len(self.lens) == 1,
-            "no-tokens": not any(self.lens),
-            "padding-rows": self.pad > 0,
-            "none-sequence": any(self.lens[n] for n in self.none),
-            "empty-sequence": 0 in self.lens,
-            "empty-mid-batch": any(a == 0 < b for a, b in pairwise(self.lens)),
-        }
 
 
 @dataclass(frozen=True)
-class DecodeParams(BatchParams):
-    width: int = 4  # W: the most tokens that a sequence can have. Plain decode is 1.
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if max(self.lens, default=0) > self.width:
-            raise BadInput(f"lens must be at most width, which is {self.width}.")
+class DecodeParams(BatchParams, Blocks):
+    pass
 
 
 @dataclass(frozen=True)
@@ -125,6 +100,9 @@ def first_batch(params: BatchParams, draw: Draw, width: int, lens: tuple[int, ..
 
 def decode_batches(params: DecodeParams, draw: Draw) -> Iterator[Batch]:
     """Steps with partial accepts and with no drafts, in which requests change places and slots."""
+    if params.churn:
+        yield from _churning(params, draw, params.width)
+        return
     batch = first_batch(params, draw, params.width, params.lens)
     for step in range(1, params.steps + 1):
         yield batch
@@ -138,6 +116,9 @@ def decode_batches(params: DecodeParams, draw: Draw) -> Iterator[Batch]:
 
 def prefill_batches(params: BatchParams, draw: Draw) -> Iterator[Batch]:
     """Prompts that arrive in parts. By turns one ends, and a new one takes over its slot."""
+    if params.churn:
+        yield from _churning(params, draw, width=1)
+        return
     batch = first_batch(params, draw, 1, params.lens)
     for _ in range(params.steps):
         yield batch
@@ -145,6 +126,18 @@ def prefill_batches(params: BatchParams, draw: Draw) -> Iterator[Batch]:
         if requests:
             requests.append(replace(requests.pop(0), resumes=False))
         batch = _with_lengths(batch, requests, params, drafts=True, draw=draw)
+
+
+def _churning(params: BatchParams, draw: Draw, width: int) -> list[Batch]:
+    """Other requests at every step, on one pool."""
+    batches = []
+    for shape in shapes(params, draw):
+        batch = first_batch(
+            replace(params, lens=shape.lens, none=shape.none), draw, width, shape.lens
+        )
+        batches.append(replace(batch, rows=shape.rows))
+    pool_size = max(batch.pool_size for batch in batches)
+    return [replace(batch, pool_size=pool_size) for batch in batches]
 
 
 def after_verification(request: Request, step: int, draw: Draw) -> Request:

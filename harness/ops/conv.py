@@ -64,17 +64,16 @@ def mark_prefill(problem: Problem, batch: Batch, pool: str, first_number: int = 
         problem.writes(pool, [slot], CHANNELS, slice(HISTORY), sequence=first_number + n)
 
 
-def _problem(p: ConvParams, width: int, batch: Batch, draw: Draw, **start: Tensor) -> Problem:
+def _problem(p: ConvParams, width: int, batch: Batch, draw: Draw, **given: Tensor) -> Problem:
     dtype = DTYPES[p.dtype]
     x = draw.normal(batch.rows, p.channels)
     problem = Problem(
         {
             "x": x.to(dtype),
-            "weight": conv_weight(p.channels, draw),
             "state": conv_pool(batch.pool_size, p.channels, width, draw).to(dtype),
             "cu_seqlens": batch.cu_seqlens(),
             "state_indices": batch.first_slots(),
-            **start,
+            **given,
             "out": torch.zeros_like(x, dtype=dtype),
         }
     )
@@ -87,15 +86,20 @@ def _problem(p: ConvParams, width: int, batch: Batch, draw: Draw, **start: Tenso
 
 
 def _decode_problems(p: ConvDecodeParams, draw: Draw) -> Iterator[Problem]:
+    weight = conv_weight(p.channels, draw)
     for batch in decode_batches(p, draw):
-        problem = _problem(p, p.width, batch, draw, num_accepted=batch.num_accepted())
+        problem = _problem(
+            p, p.width, batch, draw, weight=weight, num_accepted=batch.num_accepted()
+        )
         mark_decode(problem, batch, "state")
         yield problem
 
 
 def _prefill_problems(p: ConvPrefillParams, draw: Draw) -> Iterator[Problem]:
+    weight = conv_weight(p.channels, draw)
     for batch in prefill_batches(p, draw):
-        problem = _problem(p, p.width, batch, draw, has_initial_state=batch.has_initial_state())
+        resumes = batch.has_initial_state()
+        problem = _problem(p, p.width, batch, draw, weight=weight, has_initial_state=resumes)
         mark_prefill(problem, batch, "state")
         yield problem
 
@@ -130,6 +134,7 @@ DECODE = Op(
         plain=[ConvDecodeParams(**c) for c in (*_SIZES, *batch_cases.DECODE_PLAIN)],
         padded=[ConvDecodeParams(**c) for c in batch_cases.DECODE_PADDED],
         histories=[ConvDecodeParams(**c) for c in batch_cases.DECODE_HISTORIES],
+        graphs=[ConvDecodeParams(**c) for c in batch_cases.DECODE_GRAPHS],
         production=[ConvDecodeParams(lens=(8, 3, 8, 1), width=8, channels=3 * 12 * 128)],
         strategy=batch_cases.strategy(ConvDecodeParams, width=8, channels=_ANY_CHANNELS),
         model_sizes=MODEL_SIZES,
@@ -150,6 +155,7 @@ PREFILL = Op(
         ],
         padded=[ConvPrefillParams(**c) for c in batch_cases.PREFILL_PADDED],
         histories=[ConvPrefillParams(**c) for c in batch_cases.PREFILL_HISTORIES],
+        graphs=[ConvPrefillParams(**c) for c in batch_cases.PREFILL_GRAPHS],
         production=[ConvPrefillParams(lens=(200, 1, 55), width=8, channels=3 * 12 * 128)],
         strategy=batch_cases.strategy(ConvPrefillParams, width=None, channels=_ANY_CHANNELS),
         model_sizes=MODEL_SIZES,

@@ -78,7 +78,7 @@ def mark_prefill(problem: Problem, batch: Batch, indices: str, first_number: int
         problem.writes("state", request.slots[:1], sequence=first_number + n)
 
 
-def _problem(p: KdaParams, batch: Batch, draw: Draw, **tables: Tensor) -> Problem:
+def _problem(p: KdaParams, batch: Batch, draw: Draw, **given: Tensor) -> Problem:
     T, H, dtype = batch.rows, p.heads, DTYPES[p.dtype]
     # SiLU leaves queries and keys with a common direction, which is what makes tokens interact.
     q, k = (draw.normal(T, H, p.k) + 0.5 for _ in range(2))
@@ -94,8 +94,7 @@ def _problem(p: KdaParams, batch: Batch, draw: Draw, **tables: Tensor) -> Proble
     }
     problem = Problem(
         {name: x.to(dtype) for name, x in activations.items()}
-        | decay_weights(p, draw)
-        | tables
+        | given
         | {
             "state": state_pool(p, batch.pool_size, draw),
             "cu_seqlens": batch.cu_seqlens(),
@@ -112,12 +111,12 @@ def _problem(p: KdaParams, batch: Batch, draw: Draw, **tables: Tensor) -> Proble
 
 
 def _recurrent_problems(p: RecurrentParams, draw: Draw) -> Iterator[Problem]:
+    weights = decay_weights(p, draw)
     for batch in decode_batches(p, draw):
         if p.unsaved:
             batch = _without_every_other_slot(batch)
-        problem = _problem(
-            p, batch, draw, state_indices=batch.slots(), num_accepted=batch.num_accepted()
-        )
+        tables = {"state_indices": batch.slots(), "num_accepted": batch.num_accepted()}
+        problem = _problem(p, batch, draw, **weights, **tables)
         mark_decode(problem, batch, "state_indices")
         yield problem
 
@@ -131,11 +130,13 @@ def _without_every_other_slot(batch: Batch) -> Batch:
 
 
 def _prefill_problems(p: KdaParams, draw: Draw) -> Iterator[Problem]:
+    weights = decay_weights(p, draw)
     for batch in prefill_batches(p, draw):
         problem = _problem(
             p,
             batch,
             draw,
+            **weights,
             state_indices=batch.first_slots(),
             has_initial_state=batch.has_initial_state(),
         )
@@ -205,9 +206,11 @@ RECURRENT = Op(
             *(RecurrentParams(**c) for c in batch_cases.DECODE_HISTORIES),
             RecurrentParams(lens=(4, 2, 3), steps=4, state="bf16"),
         ],
+        graphs=[RecurrentParams(**c) for c in batch_cases.DECODE_GRAPHS],
         production=[RecurrentParams(lens=(8, 3, 8, 1), width=8, heads=12, k=128, v=128)],
         strategy=batch_cases.strategy(RecurrentParams, width=8, **ANY_SIZE),
         model_sizes=MODEL_SIZES,
+        narrow=[RecurrentParams(state="bf16")],
     ),
 )
 
@@ -228,6 +231,7 @@ PREFILL = Op(
             KdaParams(lens=(9, 20), pad=3, dtype="f16", state="bf16", bound=None),
         ],
         histories=[KdaParams(**c) for c in batch_cases.PREFILL_HISTORIES],
+        graphs=[KdaParams(**c) for c in batch_cases.PREFILL_GRAPHS],
         production=[KdaParams(lens=(700, 1, 323), heads=12, k=128, v=128)],
         strategy=batch_cases.strategy(KdaParams, width=None, **ANY_SIZE),
         model_sizes=MODEL_SIZES,

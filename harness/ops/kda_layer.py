@@ -8,6 +8,7 @@ import torch
 from hypothesis import strategies as st
 from torch import Tensor
 
+from harness.errors import BadInput
 from harness.op import DTYPES, Argument, Cases, Draw, Op, Problem, Role
 from harness.ops import batch_cases, conv, kda, norm
 from harness.ops.batches import (
@@ -17,6 +18,7 @@ from harness.ops.batches import (
     Batch,
     DecodeParams,
     after_verification,
+    decode_batches,
     first_batch,
 )
 from reference.kda_layer import kda_layer
@@ -32,6 +34,11 @@ class LayerParams(kda.KdaParams, DecodeParams):
     tail: int = 0  # rows of `out` beyond those of `hidden`
     eps: float = 1e-5
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.churn and self.prompts:
+            raise BadInput("churn is for graphs, which serve no prompts. Drop one of the two.")
+
 
 def _problems(p: LayerParams, draw: Draw) -> Iterator[Problem]:
     H, K, V, dtype = p.heads, p.k, p.v, DTYPES[p.dtype]
@@ -44,7 +51,7 @@ def _problems(p: LayerParams, draw: Draw) -> Iterator[Problem]:
         "norm_weight": norm.norm_weight(V, draw).to(dtype),
     }
     for decode, prefill in _batches(p, draw):
-        T = decode.tokens + prefill.tokens + p.pad
+        T = decode.rows if p.churn else decode.tokens + prefill.tokens + p.pad
         decode_rows, prefill_rows = _interleave(decode, prefill)
         mixed = bool(decode.requests and prefill.requests)
         problem = Problem(
@@ -91,6 +98,9 @@ def _mark(
 
 def _batches(p: LayerParams, draw: Draw) -> Iterator[tuple[Batch, Batch]]:
     """A server's life. Prompts go on to decode, and new ones take the slots of those that end."""
+    if p.churn:
+        yield from ((batch, replace(batch, requests=())) for batch in decode_batches(p, draw))
+        return
     everyone = first_batch(p, draw, p.width, p.lens + p.prompts)
     decoding, prefilling = everyone.requests[: len(p.lens)], everyone.requests[len(p.lens) :]
     prefilling = tuple(
@@ -132,7 +142,7 @@ LAYER = Op(
         "conv_weight": conv.WEIGHT,
         **kda.DECAY_WEIGHTS,
         "norm_weight": norm.WEIGHT,
-        "conv_state": conv.STATE,
+        "conv_state": replace(conv.STATE, slots_like="state"),
         "state": kda.STATE,
         "decode_rows": _ROWS,
         "decode_cu_seqlens": PER_SEQUENCE,
@@ -167,6 +177,7 @@ LAYER = Op(
             LayerParams(lens=(1, 1), width=1, prompts=(4,), pad=2),
         ],
         histories=[LayerParams(lens=(4, 2), prompts=(7,), steps=7, tail=1)],
+        graphs=[LayerParams(**c, tail=2) for c in batch_cases.DECODE_GRAPHS],
         production=[
             LayerParams(lens=(8, 3), width=8, prompts=(150, 40), heads=12, k=128, v=128, pad=7)
         ],

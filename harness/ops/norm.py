@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from torch import Tensor
 
 from harness.op import DTYPES, Argument, Cases, Draw, Dtype, Op, Params, Problem, Role
+from harness.ops.schedule import TURNS, Schedule, shapes
 from reference import kernels
 
 
@@ -19,6 +20,7 @@ class NormParams(Params):
     v: int = 16
     dtype: Dtype = "bf16"
     eps: float = 1e-5
+    steps: int = 1  # calls, with more and fewer tokens, and at times in other shapes
 
 
 def norm_weight(size: int, draw: Draw) -> Tensor:
@@ -26,7 +28,13 @@ def norm_weight(size: int, draw: Draw) -> Tensor:
 
 
 def _problems(p: NormParams, draw: Draw) -> Iterator[Problem]:
-    shape, dtype = (p.tokens + p.pad, p.heads, p.v), DTYPES[p.dtype]
+    weight = norm_weight(p.v, draw)
+    for shape in shapes(Schedule((p.tokens,), p.pad, steps=p.steps, churn=True), draw):
+        yield _problem(p, shape.lens[0], shape.rows, weight, draw)
+
+
+def _problem(p: NormParams, tokens: int, rows: int, weight: Tensor, draw: Draw) -> Problem:
+    shape, dtype = (rows, p.heads, p.v), DTYPES[p.dtype]
     x = draw.normal(*shape)
     x[1::4, 0] *= 1e-3  # so small that eps counts
     x[2::4, -1] *= 300  # so large that its square overflows float16
@@ -34,16 +42,16 @@ def _problems(p: NormParams, draw: Draw) -> Iterator[Problem]:
         {
             "x": x.to(dtype),
             "gate": (3 * draw.normal(*shape)).to(dtype),
-            "weight": norm_weight(p.v, draw).to(dtype),
+            "weight": weight.to(dtype),
             "out": torch.zeros(shape, dtype=dtype),
             "eps": p.eps,
         }
     )
     problem.unread("x", "gate")
-    problem.reads("x", slice(p.tokens))
-    problem.reads("gate", slice(p.tokens))
-    problem.writes("out", range(p.tokens), sequence=None)
-    yield problem
+    problem.reads("x", slice(tokens))
+    problem.reads("gate", slice(tokens))
+    problem.writes("out", range(tokens), sequence=None)
+    return problem
 
 
 WEIGHT = Argument(Role.INPUT, ("feature",))
@@ -69,6 +77,7 @@ NORM = Op(
         ],
         padded=[NormParams(tokens, pad) for tokens in (0, 1, 6) for pad in (2, 37)],
         histories=[],
+        graphs=[NormParams(pad=15, steps=len(TURNS))],
         production=[NormParams(tokens=256, heads=12, v=128)],
         strategy=st.builds(
             NormParams,

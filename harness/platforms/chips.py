@@ -1,6 +1,7 @@
 """The platforms and their chips. This file needs no torch."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 
 @dataclass(frozen=True)
@@ -15,3 +16,17 @@ VENDORS = {
     "npu": Vendor(("Ascend910B",), ("/dev/davinci_manager", "/usr/local/Ascend/driver")),
 }
 PLATFORMS = ("cpu", *VENDORS)
+
+
+class Resources(NamedTuple):
+    multiprocessors: int
+    shared_bytes: int  # that one program can have
+
+
+RESOURCES = {
+    "sm_80": Resources(108, 163 * 1024),
+    "sm_90": Resources(132, 227 * 1024),
+    "sm_100": Resources(148, 227 * 1024),
+    "gfx942": Resources(304, 64 * 1024),
+    "gfx950": Resources(256, 160 * 1024),
+}

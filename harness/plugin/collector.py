@@ -66,7 +66,11 @@ class Collector:
     def _cases(self, source: CaseSource, op: Op[Any]) -> list[Case | Search]:
         if self.plan.case:
             return [self.plan.case]
-        distinct = {case.id: case for case in source(op, self.plan.level)}
+        distinct = {
+            case.id: case
+            for case in source(op, self.plan.level)
+            if isinstance(case, Search) or case.params.occurs_on(self.plan.platform.arch)
+        }
         return [replace(case, seed=self.plan.seed) for case in distinct.values()]
 
 

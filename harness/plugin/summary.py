@@ -97,4 +97,4 @@ class Summary:
 
 def _computed_something(result: Result) -> bool:
     """A pass on an empty batch does not count."""
-    return result.status is Status.KNOWN or bool(result.metrics.get("compared"))
+    return result.status is Status.KNOWN or any(map(result.metrics.get, ["compared", "compiled"]))

@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from harness.op import Op, Problem
+from harness.op import Op, Problem, list_of
 from harness.probes.layouts import CONTIGUOUS, GAP, LAYOUTS
 from harness.probes.poison import filler
 
 GUARD_BAND = 1024  # elements, or as many times that as a row needs
+_INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 @dataclass(frozen=True)
@@ -45,30 +46,28 @@ class Memory:
     def views(self) -> dict[str, Tensor]:
         return {name: p.within(self.buffers[p.buffer]) for name, p in self.places.items()}
 
-    def copy(self, device: torch.device | str, reuse: "Memory | None" = None) -> "Memory":
-        """A copy on `device`, at the addresses of `reuse` wherever the sizes agree."""
-        buffers = {}
-        for name, buffer in self.buffers.items():
-            old = reuse.buffers.get(name) if reuse else None
-            fits = old is not None and old.shape == buffer.shape
-            buffers[name] = (
-                old.copy_(buffer) if old is not None and fits else buffer.to(device, copy=True)
-            )
-        return Memory(buffers, self.places)
+    def sharing(self, buffer: str) -> dict[str, Place]:
+        return {name: place for name, place in self.places.items() if place.buffer == buffer}
+
+
+def bits(tensor: Tensor) -> Tensor:
+    """The same memory as integers, which compare bit by bit, and which every device can move."""
+    return tensor.view(_INTEGERS[tensor.itemsize])
 
 
 def place(
     problem: Problem, op: Op[Any], layouts: Mapping[str, str], poison: str | None, guards: bool
 ) -> Memory:
     """Put the tensors of `problem` on the host, with poison in every gap and guard band."""
-    tensors = {name: problem.args[name] for name in op.arguments if problem.args[name] is not None}
-    layout_of = {
-        name: LAYOUTS[layouts[name]] if name in layouts else CONTIGUOUS for name in tensors
-    }
-    fused = [name for name in tensors if layout_of[name].fused]
-    groups = [[name] for name in tensors if name not in fused] + [fused] * bool(fused)
+    tensors = {name: problem.args[name] for name in op.tensors(problem.args)}
+    layout_of = {name: LAYOUTS.get(layouts.get(list_of(name), ""), CONTIGUOUS) for name in tensors}
+    for name in problem.broadcast:
+        layout_of[name] = replace(layout_of[name], broadcast=0)
+    groups: dict[object, list[str]] = {}
+    for name, layout in layout_of.items():
+        groups.setdefault(layout if layout.fused else name, []).append(name)
     memory = Memory({}, {})
-    for number, group in enumerate(groups, start=1):
+    for number, group in enumerate(groups.values(), start=1):
         first = group[0]
         widths = [math.prod(tensors[name].shape[1:]) for name in group]
         band = GUARD_BAND * (1 + sum(widths) // GUARD_BAND) if guards else 0
@@ -76,12 +75,12 @@ def place(
             layout, shape = layout_of[name], tuple(tensors[name].shape)
             strides = layout.strides(shape, gap=number * GAP)  # No two have the same gap.
             if layout.fused:  # A real projection's rows are not aligned either.
-                strides = ((sum(widths) + GAP) | 1, *strides[1:])
+                strides = ((sum(widths) + GAP) | layout.odd, *strides[1:])
             offset = band + layout.offset + sum(widths[:column])
             memory.places[name] = Place(first, shape, strides, offset)
         memory.buffers[first] = torch.full(
             (memory.places[group[-1]].end + band,),
-            filler(first, op.arguments[first], problem, poison),
+            filler(first, op, problem, poison),
             dtype=tensors[first].dtype,
         )
     for name, view in memory.views().items():

@@ -4,13 +4,37 @@
   stays bit-identical.
 - Tokens are packed: sequence `n` owns rows `cu_seqlens[n]` to `cu_seqlens[n + 1]`, and may be
   empty. Later rows are padding, whose output is undefined.
-- Padding and unused slots may hold anything, NaN included. Unused index entries may be stale.
+- Padding, unused slots and page tails may hold anything, NaN included. Unused index entries may be
+  stale.
 - Any tensor may be a strided view.
 - A negative slot means "none". Slot 0 is an ordinary slot.
 """
 
 from reference.kernels.conv import causal_conv, causal_conv_prefill
 from reference.kernels.kda import kda_prefill, kda_recurrent
+from reference.kernels.mla import (
+    merge_attention,
+    mla_cache_write,
+    mla_context_insert,
+    mla_decode,
+    mla_rope_cache,
+)
 from reference.kernels.norm import gated_norm
+from reference.kernels.parallel import context_shard
+from reference.kernels.window import draft_window_indices, sparse_attention
 
-__all__ = ["causal_conv", "causal_conv_prefill", "gated_norm", "kda_prefill", "kda_recurrent"]
+__all__ = [
+    "causal_conv",
+    "causal_conv_prefill",
+    "context_shard",
+    "draft_window_indices",
+    "gated_norm",
+    "kda_prefill",
+    "kda_recurrent",
+    "merge_attention",
+    "mla_cache_write",
+    "mla_context_insert",
+    "mla_decode",
+    "mla_rope_cache",
+    "sparse_attention",
+]

@@ -1,4 +1,4 @@
-"""The gated RMS norm that follows KDA's recurrence."""
+"""The RMS norm, and the gated one that follows KDA's recurrence."""
 
 import torch
 from torch import Tensor
@@ -15,6 +15,9 @@ def gated_norm(
     eps: float,
 ) -> None:
     """RMS-norm each token and head, and multiply by the sigmoid of the gate."""
+    out.copy_(rms_norm(x, weight, eps) * torch.sigmoid(widen(gate)))
+
+
+def rms_norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:
     x = widen(x)
-    normed = weight * x / (x.square().mean(-1, keepdim=True) + eps).sqrt()
-    out.copy_(normed * torch.sigmoid(widen(gate)))
+    return weight * x / (x.square().mean(-1, keepdim=True) + eps).sqrt()

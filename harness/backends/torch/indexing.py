@@ -11,13 +11,16 @@ def token_grid(cu_seqlens: Tensor, length: int, first: int = 0) -> tuple[Tensor,
     return rows.where(exists, 0), exists
 
 
-def put_where(target: Tensor, index: Tensor, values: Tensor, chosen: Tensor) -> None:
-    """`target[index[chosen]] = values[chosen]`, where `index` and `chosen` have one axis.
+def put_where(
+    target: Tensor, index: Tensor | tuple[Tensor, ...], values: Tensor, chosen: Tensor
+) -> None:
+    """`target[index[chosen]] = values[chosen]`, where `chosen` and each index have one axis.
 
-    The entries that are not chosen repeat one that is. If none is, they rewrite row 0 as it is.
+    The entries that are not chosen repeat one that is. If none is, they rewrite entry 0 as it is.
     """
-    everyone = torch.arange(len(index), device=index.device)
+    indices = index if isinstance(index, tuple) else (index,)
+    everyone = torch.arange(len(chosen), device=chosen.device)
     source = everyone.where(chosen, chosen.int().argmax())
     anyone = chosen.any()
-    values = values[source].to(target.dtype).where(anyone, target[:1])
-    target[index[source].where(anyone, 0).long()] = values
+    values = values[source].to(target.dtype).where(anyone, target[(0,) * len(indices)])
+    target[tuple(each[source].where(anyone, 0).long() for each in indices)] = values

@@ -6,7 +6,18 @@ those whose features are not adjacent. Everything else is addressed through its 
 
 from harness import Backend
 from harness.backends.layer import layer_on
-from harness.backends.triton import conv, norm, prefill, recurrent
+from harness.backends.triton import (
+    cache_write,
+    context_insert,
+    conv,
+    merge,
+    mla_decode,
+    norm,
+    prefill,
+    recurrent,
+    sparse,
+    tables,
+)
 
 DIRECT = {"fused", "row-gaps", "head-gaps", "broadcast", "broadcast-heads", "misaligned"}
 
@@ -17,3 +28,11 @@ backend.implements("causal_conv", direct=DIRECT)(conv.causal_conv)
 backend.implements("causal_conv_prefill", direct=DIRECT)(conv.causal_conv_prefill)
 backend.implements("gated_norm", direct=DIRECT)(norm.gated_norm)
 backend.implements("kda_layer")(layer_on(backend))
+backend.implements("mla_cache_write", direct=DIRECT)(cache_write.mla_cache_write)
+backend.implements("mla_rope_cache", direct=DIRECT)(cache_write.mla_rope_cache)
+backend.implements("mla_context_insert", direct=DIRECT)(context_insert.ContextInsert)
+backend.implements("mla_decode", direct=DIRECT)(mla_decode.mla_decode)
+backend.implements("merge_attention", direct=DIRECT)(merge.merge_attention)
+backend.implements("draft_window_indices")(tables.draft_window_indices)
+backend.implements("sparse_attention", direct=DIRECT)(sparse.sparse_attention)
+backend.implements("context_shard")(tables.context_shard)

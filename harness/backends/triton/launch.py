@@ -1,9 +1,12 @@
 """What the launch code shares: tile sizes for each vendor, and how tensors are passed."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import triton
 from torch import Tensor
+
+SMALLEST_DOT = 16  # along any axis
 
 
 @dataclass(frozen=True)
@@ -16,19 +19,40 @@ class Tiles:
     scan_warps: int
     conv_channels: int
     conv_warps: int
+    query_rows: int  # of heads and draft tokens, which share a tile of keys
+    key_tile: int  # of 16-bit keys. Shared memory holds `attention_stages` of them.
+    attention_warps: int
+    attention_stages: int
+
+    def keys(self, q: Tensor) -> int:
+        return max(self.key_tile * 2 // q.itemsize, SMALLEST_DOT)
 
 
 # An AMD wavefront has twice a warp's lanes, so half as many hold the same tile.
 _TILES = {
-    "cuda": Tiles(32, 4, 32, 8, 32, 4, 256, 8),
-    "hip": Tiles(32, 2, 32, 4, 32, 4, 256, 4),
+    "cuda": Tiles(32, 4, 32, 8, 32, 4, 256, 8, 16, 64, 8, 2),
+    "hip": Tiles(32, 2, 32, 4, 32, 4, 256, 4, 16, 32, 4, 1),
 }
 # Ascend has few, wide cores, which favour fewer and larger programs.
-_ELSEWHERE = Tiles(64, 4, 32, 4, 64, 4, 512, 4)
+_ELSEWHERE = Tiles(64, 4, 32, 4, 64, 4, 512, 4, 16, 64, 4, 1)
 
 
 def tiles() -> Tiles:
     return _TILES.get(triton.runtime.driver.active.get_current_target().backend, _ELSEWHERE)
+
+
+def multiprocessors(on: Tensor) -> int:
+    return _properties(on.device.index or 0).get("multiprocessor_count", 1)
+
+
+@cache
+def _properties(device: int) -> dict[str, int]:
+    return triton.runtime.driver.active.utils.get_device_properties(device)
+
+
+def with_tiles(*sizes: int, least: int = 1) -> list[int]:
+    """Each size, then that of the tile that covers it."""
+    return [item for size in sizes for item in (size, max(triton.next_power_of_2(size), least))]
 
 
 def strided(*tensors: Tensor) -> list[object]:

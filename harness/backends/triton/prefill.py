@@ -24,11 +24,10 @@ from harness.backends.triton.blocks import (
     rows_of,
     state_tile,
 )
-from harness.backends.triton.launch import strided, tiles, token_major
+from harness.backends.triton.launch import SMALLEST_DOT, strided, tiles, token_major
 
 # A token's decay below exp of this is zero in effect. Cutting it off keeps G precise.
 FASTEST_DECAY = tl.constexpr(-30.0)
-SMALLEST_DOT = 16
 
 
 def kda_prefill(

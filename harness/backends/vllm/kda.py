@@ -1,60 +1,20 @@
-"""vLLM's Triton kernels for Kimi-K3, called as its KDA layer calls them: AMD's or NVIDIA's."""
+"""vLLM's kernels for Kimi-K3's KDA layer."""
 
-import importlib.util
-import os
-import sys
-from types import ModuleType
-
-import torch
 from torch import Tensor
 
-from harness import Backend, Unsupported
-from harness.backends.vendor import EMULATED, ON_AMD, Package, on_dense_states
+from harness import Unsupported
+from harness.backends.vendor import ON_AMD, on_dense_states
+from harness.backends.vllm.package import entry_point
+
+_KDA = f"models.kimi_k3.{'amd' if ON_AMD else 'nvidia'}.ops.third_party.kda"
+_CONV = "model_executor.layers.mamba.ops.causal_conv1d"
+fused_recurrent_kda = entry_point(_KDA, "fused_recurrent_kda")
+chunk_kda = entry_point(_KDA, "chunk_kda_with_fused_gate")
+conv_update = entry_point(_CONV, "causal_conv1d_update")
+conv_prefill = entry_point(_CONV, "causal_conv1d_fn")
+rms_norm_gated = entry_point("third_party.flash_linear_attention.ops.kda", "rms_norm_gated")
 
 
-def _import_only_the_kernels() -> None:
-    """Without a GPU, vLLM would disable Triton, and its packages would import the whole engine."""
-    os.environ.update(CUDA_VISIBLE_DEVICES="", VLLM_NO_USAGE_STATS="1")
-    os.environ.setdefault("VLLM_LOGGING_LEVEL", "ERROR")
-    for name in ("model_executor", "models.kimi_k3", "models.kimi_k3.nvidia.ops"):
-        spec = importlib.util.find_spec(f"vllm.{name}")
-        if spec is not None:
-            sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    stand_ins: dict[str, dict[str, object]] = {
-        "v1.attention.backends.utils": {"NULL_BLOCK_ID": 0, "PAD_SLOT_ID": -1},
-        "model_executor.custom_op": {"CustomOp": _CustomOp},
-    }
-    for name, contents in stand_ins.items():
-        module = sys.modules[f"vllm.{name}"] = ModuleType(f"vllm.{name}")
-        vars(module).update(contents)
-    vars(importlib.import_module("vllm.utils.torch_utils"))["PIN_MEMORY"] = False
-
-
-class _CustomOp(torch.nn.Module):
-    """The base of a class that shares a file with the norm's kernel, and that is never built."""
-
-    @staticmethod
-    def register(name: str) -> object:
-        return lambda cls: cls
-
-
-vllm = Package("vllm", tested="0.33.0")
-if EMULATED:
-    _import_only_the_kernels()
-_KDA = f"vllm.models.kimi_k3.{'amd' if ON_AMD else 'nvidia'}.ops.third_party.kda"
-_CONV = "vllm.model_executor.layers.mamba.ops.causal_conv1d"
-fused_recurrent_kda = vllm.entry_point(_KDA, "fused_recurrent_kda")
-chunk_kda = vllm.entry_point(_KDA, "chunk_kda_with_fused_gate")
-conv_update = vllm.entry_point(_CONV, "causal_conv1d_update")
-conv_prefill = vllm.entry_point(_CONV, "causal_conv1d_fn")
-rms_norm_gated = vllm.entry_point(
-    "vllm.third_party.flash_linear_attention.ops.kda", "rms_norm_gated"
-)
-
-backend = Backend("vllm", platforms={"cuda", "rocm"}, known_failures="vllm.toml")
-
-
-@backend.implements("kda_recurrent", null_slot=0)
 def kda_recurrent(
     q: Tensor, k: Tensor, v: Tensor, gate: Tensor, beta: Tensor, a_log: Tensor, dt_bias: Tensor,
     state: Tensor, cu_seqlens: Tensor, state_indices: Tensor, num_accepted: Tensor, out: Tensor,
@@ -69,7 +29,6 @@ def kda_recurrent(
     )  # fmt: skip
 
 
-@backend.implements("kda_prefill", null_slot=0, capturable=False, clobbers={"v"})
 def kda_prefill(
     q: Tensor, k: Tensor, v: Tensor, gate: Tensor, beta: Tensor, a_log: Tensor, dt_bias: Tensor,
     state: Tensor, cu_seqlens: Tensor, state_indices: Tensor, has_initial_state: Tensor,
@@ -90,7 +49,6 @@ def kda_prefill(
         on_dense_states(chunked, state, state_indices, has_initial_state, live, out)
 
 
-@backend.implements("causal_conv", null_slot=0)
 def causal_conv(
     x: Tensor, weight: Tensor, state: Tensor, cu_seqlens: Tensor, state_indices: Tensor,
     num_accepted: Tensor, out: Tensor,
@@ -102,7 +60,6 @@ def causal_conv(
     )  # fmt: skip
 
 
-@backend.implements("causal_conv_prefill", null_slot=0, capturable=False)
 def causal_conv_prefill(
     x: Tensor, weight: Tensor, state: Tensor, cu_seqlens: Tensor, state_indices: Tensor,
     has_initial_state: Tensor, out: Tensor,
@@ -111,6 +68,5 @@ def causal_conv_prefill(
     out.copy_(result.T)
 
 
-@backend.implements("gated_norm", clobbers={"x"})
 def gated_norm(x: Tensor, gate: Tensor, weight: Tensor, out: Tensor, *, eps: float) -> None:
     out.copy_(rms_norm_gated(x, gate, weight, None, activation="sigmoid", eps=eps))

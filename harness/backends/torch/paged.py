@@ -1,0 +1,24 @@
+"""Reads and writes of a paged cache with fixed shapes. fp8 moves as bytes, which any device can."""
+
+import torch
+from torch import Tensor
+
+from harness.backends.torch.indexing import put_where
+from reference.kernels.fp8 import dequantize, quantize
+
+
+def read_where(cache: Tensor, slots: Tensor, chosen: Tensor, scale: Tensor) -> Tensor:
+    """The entries as float32, and zeros for those not chosen, which may hold NaN."""
+    slots, P = slots.where(chosen, 0).long(), cache.shape[1]
+    stored = _movable(cache)[slots // P, slots % P].view(cache.dtype)
+    return dequantize(stored, scale).masked_fill_(~chosen[..., None], 0)
+
+
+def write(cache: Tensor, slots: Tensor, entries: Tensor, scale: Tensor) -> None:
+    if len(slots):
+        P, stored = cache.shape[1], quantize(entries, scale, cache.dtype)
+        put_where(_movable(cache), (slots // P, slots % P), _movable(stored), slots >= 0)
+
+
+def _movable(x: Tensor) -> Tensor:
+    return x.view(torch.uint8) if x.itemsize == 1 else x

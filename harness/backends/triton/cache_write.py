@@ -1,0 +1,88 @@
+# mypy: disable-error-code="no-untyped-def"
+"""Write MLA cache entries, alone or fused with RoPE and the decode query."""
+
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from harness.backends.triton.launch import strided, token_major, with_tiles
+from harness.backends.triton.paged import entries_at, fp8_limit, store_scaled
+from harness.backends.triton.rope import load_rotated
+
+TOKENS = 8  # that one program writes
+HEADS = 16  # of one token, whose query one program forms
+
+
+def mla_cache_write(
+    latent: Tensor, k_rope: Tensor, cache: Tensor, slots: Tensor, scale: Tensor
+) -> None:
+    (T, L), R = latent.shape, k_rope.shape[1]
+    if T == 0:
+        return
+    write_kernel[(triton.cdiv(T, TOKENS),)](
+        *strided(*token_major(latent, k_rope), cache, slots), scale,
+        T, cache.shape[1], fp8_limit(cache), *with_tiles(L, R), TOKENS,
+    )  # fmt: skip
+
+
+def mla_rope_cache(
+    q_latent: Tensor, q_rope: Tensor, latent: Tensor, k_rope: Tensor, positions: Tensor,
+    cos_sin: Tensor, cache: Tensor, slots: Tensor, scale: Tensor, out: Tensor,
+    *, interleaved: bool,
+) -> None:  # fmt: skip
+    (T, H, L), R = q_latent.shape, k_rope.shape[1]
+    if T == 0:
+        return
+    rope_cache_kernel[(T, triton.cdiv(H, HEADS))](
+        *strided(*token_major(q_latent, q_rope, latent, k_rope), positions, cos_sin),
+        *strided(cache, slots, out), scale,
+        H, cache.shape[1], fp8_limit(cache), *with_tiles(L, R), HEADS, interleaved,
+    )  # fmt: skip
+
+
+@triton.jit
+def write_kernel(
+    latent, latent_s, k_rope, k_rope_s, cache, cache_s, slots, slots_s, scale, T,
+    P: tl.constexpr, LIMIT: tl.constexpr, L: tl.constexpr, BL: tl.constexpr,
+    R: tl.constexpr, BR: tl.constexpr, BT: tl.constexpr,
+):  # fmt: skip
+    rows = (tl.program_id(0).to(tl.int64) * BT + tl.arange(0, BT))[:, None]
+    slot = tl.load(slots + rows * slots_s[0], mask=rows < T, other=-1)
+    entries = entries_at(cache, cache_s, slot, P)
+    ls, rs = tl.arange(0, BL)[None, :], tl.arange(0, BR)[None, :]
+    in_l, in_r = (slot >= 0) & (ls < L), (slot >= 0) & (rs < R)
+    first = tl.load(latent + rows * latent_s[0] + ls, mask=in_l, other=0.0)
+    second = tl.load(k_rope + rows * k_rope_s[0] + rs, mask=in_r, other=0.0)
+    store_scaled(entries + ls * cache_s[2], first, scale, in_l, LIMIT)
+    store_scaled(entries + (L + rs) * cache_s[2], second, scale, in_r, LIMIT)
+
+
+@triton.jit
+def rope_cache_kernel(
+    q_latent, q_latent_s, q_rope, q_rope_s, latent, latent_s, k_rope, k_rope_s,
+    positions, positions_s, cos_sin, cos_sin_s, cache, cache_s, slots, slots_s, out, out_s, scale,
+    H: tl.constexpr, P: tl.constexpr, LIMIT: tl.constexpr, L: tl.constexpr, BL: tl.constexpr,
+    R: tl.constexpr, BR: tl.constexpr, BH: tl.constexpr, INTERLEAVED: tl.constexpr,
+):  # fmt: skip
+    row = tl.program_id(0).to(tl.int64)
+    hs = (tl.program_id(1).to(tl.int64) * BH + tl.arange(0, BH))[:, None]
+    ls, rs = tl.arange(0, BL)[None, :], tl.arange(0, BR)[None, :]
+    in_h, in_l, in_r = hs < H, ls < L, rs < R
+    angles = cos_sin + tl.load(positions + row * positions_s[0]) * cos_sin_s[0]
+
+    out += row * out_s[0] + hs * out_s[1]
+    q_latent += row * q_latent_s[0] + hs * q_latent_s[1]
+    tl.store(out + ls * out_s[2], tl.load(q_latent + ls, mask=in_h & in_l, other=0.0), in_h & in_l)
+    q_rope += row * q_rope_s[0] + hs * q_rope_s[1]
+    query = load_rotated(q_rope, angles + 0 * hs, cos_sin_s[1], in_h, R, BR, INTERLEAVED)
+    tl.store(out + (L + rs) * out_s[2], query, mask=in_h & in_r)
+
+    slot = tl.load(slots + row * slots_s[0])
+    if slot >= 0 and tl.program_id(1) == 0:
+        entry = entries_at(cache, cache_s, slot, P)
+        first = tl.load(latent + row * latent_s[0] + ls, mask=in_l, other=0.0)
+        key = load_rotated(
+            k_rope + row * k_rope_s[0], angles, cos_sin_s[1], in_r, R, BR, INTERLEAVED
+        )
+        store_scaled(entry + ls * cache_s[2], first, scale, in_l, LIMIT)
+        store_scaled(entry + (L + rs) * cache_s[2], key, scale, in_r, LIMIT)

@@ -1,0 +1,39 @@
+# mypy: disable-error-code="no-untyped-def"
+"""Device functions for a paged cache, and what their launch code needs to know of fp8."""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from harness import Unsupported
+
+
+def fp8_limit(cache: Tensor) -> float | None:
+    """The largest value of an fp8 cache, or None for any other."""
+    if cache.itemsize > 1:
+        return None
+    target = triton.runtime.driver.active.get_current_target()
+    if cache.dtype == torch.float8_e4m3fn and target.backend == "cuda" and target.arch < 89:
+        raise Unsupported("Triton has no e4m3fn before sm_89")
+    return torch.finfo(cache.dtype).max
+
+
+@triton.jit
+def entries_at(cache, cache_s, slots, P: tl.constexpr):
+    """Pointers to the start of each slot's entry."""
+    slots = slots.to(tl.int64)
+    return cache + slots // P * cache_s[0] + slots % P * cache_s[1]
+
+
+@triton.jit
+def store_scaled(pointers, values, scale, mask, LIMIT: tl.constexpr):
+    if LIMIT is not None:
+        values = tl.clamp(values / tl.load(scale), -LIMIT, LIMIT)
+    tl.store(pointers, values.to(pointers.dtype.element_ty), mask=mask)
+
+
+@triton.jit
+def read_scale(scale, LIMIT: tl.constexpr):
+    """Readers widen fp8 as it is, which is exact, and apply this to their products instead."""
+    return 1.0 if LIMIT is None else tl.load(scale)

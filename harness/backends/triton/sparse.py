@@ -1,0 +1,55 @@
+# mypy: disable-error-code="no-untyped-def"
+"""Attention to listed slots. A program takes one token's tile of heads, which share their keys."""
+
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from harness.backends.triton.launch import SMALLEST_DOT, strided, tiles, token_major, with_tiles
+from harness.backends.triton.paged import entries_at, fp8_limit, read_scale
+from harness.backends.triton.softmax import EMPTY, attend, reciprocal
+
+
+def sparse_attention(
+    q: Tensor, cache: Tensor, indices: Tensor, sink: Tensor | None, scale: Tensor, out: Tensor,
+    *, softmax_scale: float,
+) -> None:  # fmt: skip
+    (T, H, D), tile = q.shape, tiles()
+    if T == 0:
+        return
+    sparse_kernel[(T, triton.cdiv(H, tile.query_rows))](
+        *strided(*token_major(q), cache, indices, out), sink, 0 if sink is None else sink.stride(0),
+        scale, softmax_scale, indices.shape[1], H, cache.shape[1], fp8_limit(cache),
+        *with_tiles(D, least=SMALLEST_DOT), tile.query_rows, tile.keys(q),
+        num_warps=tile.attention_warps, num_stages=tile.attention_stages,
+    )  # fmt: skip
+
+
+@triton.jit
+def sparse_kernel(
+    q, q_s, cache, cache_s, indices, indices_s, out, out_s, sink, sink_stride, scale,
+    softmax_scale, W, H: tl.constexpr, P: tl.constexpr, LIMIT: tl.constexpr,
+    D: tl.constexpr, BD: tl.constexpr, BH: tl.constexpr, BN: tl.constexpr,
+):  # fmt: skip
+    row, hs = tl.program_id(0).to(tl.int64), tl.program_id(1).to(tl.int64) * BH + tl.arange(0, BH)
+    ds = tl.arange(0, BD)[None, :]
+    inside = (hs < H)[:, None] & (ds < D)
+    queries = tl.load(q + row * q_s[0] + hs[:, None] * q_s[1] + ds, mask=inside, other=0.0)
+    cache_scale = read_scale(scale, LIMIT)
+    if sink is None:
+        top, total = tl.full((BH,), EMPTY, tl.float32), tl.zeros((BH,), tl.float32)
+    else:
+        top = tl.load(sink + hs * sink_stride, mask=hs < H, other=0.0)
+        total = tl.full((BH,), 1.0, tl.float32)
+    weighted = tl.zeros((BH, BD), tl.float32)
+    for start in range(0, W, BN):
+        ws = start + tl.arange(0, BN)
+        slots = tl.load(indices + row * indices_s[0] + ws * indices_s[1], mask=ws < W, other=-1)
+        listed = slots >= 0
+        pointers = entries_at(cache, cache_s, slots, P)[:, None] + ds * cache_s[2]
+        entries = tl.load(pointers, mask=listed[:, None] & (ds < D), other=0.0).to(queries.dtype)
+        scores = tl.dot(queries, tl.trans(entries)) * (softmax_scale * cache_scale)
+        scores = tl.where(listed[None, :], scores, EMPTY)
+        top, total, weighted = attend(scores, entries, top, total, weighted)
+    result = weighted * (reciprocal(total) * cache_scale)[:, None]
+    tl.store(out + row * out_s[0] + hs[:, None] * out_s[1] + ds * out_s[2], result, mask=inside)

@@ -1,0 +1,70 @@
+"""vLLM's Triton MLA decode, its merge, and DSpark's window indices."""
+
+import torch
+import triton
+from torch import Tensor
+
+from harness import Unsupported
+from harness.backends.vendor import EMULATED, ON_AMD
+from harness.backends.vllm.package import entry_point
+
+_OPS = "v1.attention.ops"
+decode_attention = entry_point(f"{_OPS}.triton_decode_attention", "decode_attention_fwd")
+merge_attn_states = entry_point(f"{_OPS}.triton_merge_attn_states", "merge_attn_states")
+token_to_request = entry_point(f"{_OPS}.metadata", "compute_token_to_req_indices")
+window_indices = entry_point(
+    "v1.attention.backends.mla.sparse_swa", "_COMPUTE_DSPARK_NONCAUSAL_SWA_INDICES_KERNEL"
+)
+if EMULATED:  # It picks its tiles by this, and has found no GPU of either kind.
+    decode_attention.__globals__["is_hip_"] = ON_AMD
+
+KEYS_PER_SPLIT = 512
+
+
+def mla_decode(
+    q: Tensor, cache: Tensor, block_table: Tensor, cu_seqlens: Tensor, seq_lens: Tensor,
+    scale: Tensor, out: Tensor, lse: Tensor, *, softmax_scale: float, causal: bool,
+    max_query_len: int,
+) -> None:  # fmt: skip
+    (T, H, L), P = out.shape, cache.shape[1]
+    if cache.dtype == torch.float8_e4m3fn and not ON_AMD and _capability(q) < (8, 9):
+        raise Unsupported("vLLM refuses an fp8 cache for this kernel before sm_89")
+    if T == 0 or len(seq_lens) == 0:
+        return
+    # As in `TritonMLAImpl.forward_mqa`, each query becomes a request with a length of its own.
+    rows, ends = torch.arange(T, device=q.device), cu_seqlens[1:]
+    owner = (rows[:, None] >= ends).sum(1).clamp(max=len(seq_lens) - 1)
+    lengths = seq_lens[owner] - (ends[owner] - 1 - rows if causal else 0)
+    lengths = lengths.clamp(min=0).where(rows < ends[-1], 0).int()
+    splits = triton.next_power_of_2(max(1, block_table.shape[1] * P // KEYS_PER_SPLIT))
+    parts = q.new_empty(T, H, splits, L + 1, dtype=torch.float32)
+    decode_attention(
+        q, cache[:, :, None], cache[:, :, None, :L], out, lse, block_table[owner], lengths, parts,
+        splits, softmax_scale, P, k_scale=scale, v_scale=scale, is_mla=True,
+    )  # fmt: skip
+
+
+def merge_attention(
+    out_a: Tensor, lse_a: Tensor, out_b: Tensor, lse_b: Tensor, out: Tensor, lse: Tensor
+) -> None:
+    merge_attn_states(out, out_a, lse_a.T, out_b, lse_b.T, lse.T)
+
+
+def draft_window_indices(
+    block_table: Tensor, cu_seqlens: Tensor, seq_lens: Tensor, indices: Tensor, lengths: Tensor,
+    *, window: int, page_size: int,
+) -> None:  # fmt: skip
+    T, W = indices.shape
+    owner = token_to_request(
+        cu_seqlens, torch.empty(T, dtype=torch.int32, device=indices.device), T, T
+    )
+    # The engine's valid tokens are those with a slot.
+    valid = torch.arange(T, device=indices.device) < cu_seqlens[-1]
+    window_indices(
+        indices, lengths, window, W, cu_seqlens, seq_lens, owner, valid, block_table, page_size,
+        num_tokens=T, token_offset=0,
+    )  # fmt: skip
+
+
+def _capability(on: Tensor) -> tuple[int, int]:
+    return torch.cuda.get_device_capability(on.device)

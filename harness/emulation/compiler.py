@@ -1,0 +1,108 @@
+"""Make a backend's call with Triton compiling for an absent chip, and launching nothing.
+
+It takes a process of its own, since the interpreter's patches are for good.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import asdict
+from functools import cache
+from typing import Any, NoReturn
+
+from triton.runtime.autotuner import Autotuner
+from triton.runtime.jit import JITFunction
+
+from harness.compiling.needs import Needs, needs_of
+from harness.emulation import driver
+from harness.errors import CannotEmulate, Failure, Kind, Unsupported
+from harness.platforms.chips import RESOURCES
+from harness.probes.operators import UNINITIALISED, intercept, name_of
+from harness.raised import MAX_MESSAGE, describe
+from harness.ticket import Ticket, redeem
+
+_launch = JITFunction.run
+
+
+class Compiler:
+    def __init__(self, arch: str) -> None:
+        self.arch = arch
+        self.compiled: dict[str, Needs] = {}
+        self.failure: Failure | None = None  # kept, in case the backend swallows the exception
+
+    def compile(self, kernel: Any, *args: Any, warmup: bool, **kwargs: Any) -> None:
+        code = kernel.fn.__code__
+        where = f"{code.co_name}\n    at {code.co_filename}:{code.co_firstlineno}"
+        try:
+            binary = _launch(kernel, *args, warmup=True, **kwargs)
+        except Exception as error:
+            self._fail(f"For {self.arch}, the compiler rejects {where}\n{_root_cause(error)}")
+        needs, limit = needs_of(binary), RESOURCES[self.arch].shared_bytes
+        if needs.shared_bytes > limit:
+            self._fail(
+                f"{self.arch} has {limit} bytes of shared memory, but {needs.shared_bytes} are "
+                f"needed by {where}\nUse smaller tiles, or fewer stages."
+            )
+        self.compiled[binary.hash] = needs
+
+    def autotune(self, tuner: Any, *args: Any, **kwargs: Any) -> None:
+        """A chip passes over the configurations that do not fit. So one that does is enough."""
+        tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
+        *others, last = tuner.prune_configs(kwargs) if len(tuner.configs) > 1 else tuner.configs
+        for config in [*others, last]:
+            tuner.best_config = config
+            if config.pre_hook:
+                config.pre_hook(tuner.nargs | kwargs | config.all_kwargs())
+            try:
+                return tuner.fn.run(*args, **kwargs, **config.all_kwargs())
+            except Failure:
+                if config is last:
+                    raise
+                self.failure = None
+        return None
+
+    def _fail(self, message: str) -> NoReturn:
+        self.failure = Failure(message, Kind.COMPILE)
+        raise self.failure
+
+
+def compile_call(ticket: Ticket) -> Iterator[dict[str, Any]]:
+    _stand_in_for(ticket["platform"]["name"], ticket["platform"]["arch"])
+    compiler = Compiler(ticket["platform"]["arch"])
+    JITFunction.run = _as_method(compiler.compile)
+    Autotuner.run = _as_method(compiler.autotune)
+    subject, case = redeem(ticket)
+    with subject.session(case) as session:
+        step = next(session.steps())
+    try:
+        with intercept(_zero_fresh_memory):
+            subject.op.invoke(
+                subject.implementation.build(), step.problem.args | step.before.views()
+            )
+    except (Unsupported, Failure):
+        raise
+    except Exception as error:
+        raise compiler.failure or CannotEmulate(
+            f"The launch code fails when its kernels are compiled and not run: {describe(error)}"
+        ) from error
+    if compiler.failure:
+        raise compiler.failure
+    return map(asdict, compiler.compiled.values())
+
+
+_stand_in_for = cache(driver.stand_in_for)
+
+
+def _as_method(function: Callable[..., None]) -> Callable[..., None]:
+    return lambda self, /, *args, **kwargs: function(self, *args, **kwargs)
+
+
+def _zero_fresh_memory(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """No kernel will fill it, and the launch code may go on to use it as indices."""
+    result = func(*args, **kwargs)
+    return result.zero_() if name_of(func) in UNINITIALISED else result
+
+
+def _root_cause(error: BaseException) -> str:
+    """Triton wraps an error once for each kernel function on the way to it."""
+    while isinstance(error.__cause__, type(error)):
+        error = error.__cause__
+    return f"{type(error).__name__}: {str(error)[-MAX_MESSAGE:]}"

@@ -1,0 +1,46 @@
+"""What a graph keeps of a tensor: its address and shape, and not the tensor."""
+
+import copy
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+class Freed(Exception):
+    """The memory that a graph points to is no longer the tensor's."""
+
+
+class Address:
+    def __init__(self, tensor: Tensor) -> None:
+        self.storage = weakref.ref(tensor.untyped_storage())
+        self.start = tensor.untyped_storage().data_ptr()
+        self.dtype = tensor.dtype
+        self.geometry = tensor.storage_offset(), tensor.shape, tensor.stride()
+
+    def tensor(self) -> Tensor:
+        storage = self.storage()
+        if storage is None or storage.data_ptr() != self.start:
+            raise Freed(f"a tensor of shape {list(self.geometry[1])}")
+        return torch.empty(0, dtype=self.dtype).set_(storage, *self.geometry)
+
+
+def thaw(tree: Any) -> Any:
+    return replace_each(Address, Address.tensor, tree)
+
+
+def replace_each(kind: type, change: Callable[[Any], Any], tree: Any) -> Any:
+    """A copy of a call's arguments, with `change` applied to each one of that kind."""
+    if isinstance(tree, kind):
+        return change(tree)
+    if isinstance(tree, dict):
+        return {key: replace_each(kind, change, item) for key, item in tree.items()}
+    if isinstance(tree, list | tuple):
+        items = [replace_each(kind, change, item) for item in tree]
+        return type(tree)(*items) if hasattr(tree, "_fields") else type(tree)(items)
+    if isinstance(getattr(tree, "base", None), kind):  # Triton's descriptors and retyped tensors
+        tree = copy.copy(tree)
+        tree.base = change(tree.base)
+    return tree

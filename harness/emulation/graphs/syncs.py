@@ -1,0 +1,43 @@
+"""The operators that make the host wait for the device, which no graph can capture."""
+
+from typing import Any
+
+import torch
+
+from harness.emulation.graphs.residence import Home, Residence
+from harness.probes.operators import name_of, tensors_in
+
+_NAMES = {"_local_scalar_dense": "item", "index_put_": "x[...] = y", "index": "x[...]"}
+
+
+def why_it_waits(
+    func: Any, args: tuple[Any, ...], kwargs: dict[str, Any], residence: Residence
+) -> str | None:
+    name = name_of(func)
+    shown = f"`{_NAMES.get(name, name)}`"
+    if residence.of(args, kwargs) is not Home.DEVICE or residence.checks_on_host:
+        return None
+    if name in ("index", "index_put", "index_put_"):
+        indices = tensors_in(args[1])
+        if any(residence.of(index) is Home.HOST and index.ndim for index in indices):
+            return f"{shown} copies a list or a host tensor of indices to the device"
+        has_mask = any(index.dtype in (torch.bool, torch.uint8) for index in indices)
+        if has_mask and not (name != "index" and _is_masked_fill(args, residence)):
+            return f"{shown} with a mask counts its elements on the host"
+    elif name == "copy_":
+        homes = {residence.of(args[0]), residence.of(args[1])}
+        non_blocking = [*args[2:], kwargs.get("non_blocking")][0]
+        if Home.HOST in homes and not non_blocking:
+            return "a blocking copy between the host and the device"
+    elif torch.Tag.data_dependent_output in func.tags or name == "_linalg_check_errors":
+        return f"{shown} reads a device tensor on the host"
+    elif torch.Tag.dynamic_output_shape in func.tags and kwargs.get("output_size") is None:
+        return f"{shown} has a shape that depends on a device tensor's values"
+    return None
+
+
+def _is_masked_fill(args: tuple[Any, ...], residence: Residence) -> bool:
+    """`x[mask] = 0` needs no count."""
+    _, indices, value, *accumulate = args
+    is_number = value.numel() == 1 and residence.of(value) is not Home.DEVICE
+    return is_number and len(tensors_in(indices)) == 1 and not any(accumulate)

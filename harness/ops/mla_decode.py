@@ -1,0 +1,114 @@
+"""The contract of `mla_decode`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import torch
+from hypothesis import strategies as st
+
+from harness.op import DTYPES, Argument, Cases, Draw, Op, Problem, Role
+from harness.ops import attention, batch_cases, caches, pages, shard
+from harness.ops.batch_cases import Keywords
+from harness.ops.batches import PER_SEQUENCE
+from reference import kernels
+
+
+@dataclass(frozen=True)
+class MlaDecodeParams(attention.AttentionParams, caches.MlaParams):
+    causal: bool = True
+
+
+def _problems(p: MlaDecodeParams, draw: Draw) -> Iterator[Problem]:
+    for paging in pages.pagings(p, draw):
+        shape = paging.sequences.shape
+        problem = Problem(
+            attention.operands(p, paging, p.latent + p.rope, draw)
+            | {
+                "block_table": paging.block_table,
+                "cu_seqlens": shape.cu_seqlens(),
+                "seq_lens": paging.sequences.seq_lens(),
+                "out": torch.zeros(shape.rows, p.heads, p.latent, dtype=DTYPES[p.dtype]),
+                "lse": torch.zeros(shape.rows, p.heads, dtype=torch.float32),
+                "causal": p.causal,
+                "max_query_len": p.width,
+            }
+        )
+        problem.unread("q", "cache")
+        for n, rows in shape.live():
+            problem.reads("q", rows)
+            problem.live["cache"] |= caches.slot_mask(problem.args["cache"], paging.slots_at(n))
+            problem.writes("out", rows, sequence=n)
+            problem.writes("lse", rows, sequence=n)
+        yield problem
+
+
+# Sequences that end just before, at and just after each usual size of a tile or a split, beside a
+# very short one. The last has a split that only its last query can see.
+_EDGES: list[Keywords] = [
+    {"lens": (3, 3, 1, 3), "context": (size - 4, size - 3, 0, size - 2), "dtype": "f16"}
+    for size in (16, 32, 64, 128, 256, 512, 1024)
+]
+_BLOCKS: list[Keywords] = [
+    {"causal": False},
+    {"causal": False, "lens": (7, 7), "width": 7, "context": (0, 253), "dtype": "f16"},
+    {"lens": (8,), "width": 8, "heads": 16, "context": (252,), "dtype": "f16"},
+    {"lens": (1, 2), "context": (2100, 0), "dtype": "f16"},
+]
+_REAL = MlaDecodeParams(
+    lens=(7, 3, 7), width=7, context=(0, 1100, 61), heads=64, causal=False, **caches.MLA_MODEL_SIZES
+)
+
+DECODE = Op(
+    kernels.mla_decode,
+    {
+        "q": attention.QUERIES,
+        "cache": caches.READ_CACHE,
+        "block_table": Argument(Role.INDEX, ("sequence", "column"), pages_of="cache"),
+        "cu_seqlens": PER_SEQUENCE,
+        "seq_lens": PER_SEQUENCE,
+        "scale": caches.SCALE,
+        "out": attention.OUT,
+        "lse": attention.LSE,
+    },
+    _problems,
+    Cases(
+        typical=MlaDecodeParams(),
+        single=MlaDecodeParams(lens=(1,), width=1, context=(0,), heads=1, page=1),
+        tiled=MlaDecodeParams(lens=(4, 1), context=(290, 3), heads=5, latent=72, rope=24),
+        plain=[
+            MlaDecodeParams(**c)
+            for c in (
+                *(*caches.TYPES, *caches.PAGES, *caches.MLA_SIZES, *batch_cases.DECODE_PLAIN),
+                *(*attention.SCORES, *attention.HEADS, *_EDGES, *_BLOCKS),
+            )
+        ],
+        padded=[
+            MlaDecodeParams(**c)
+            for c in (
+                *(*batch_cases.DECODE_PADDED, *caches.PADDED),
+                {"causal": False, "none": (1,), "pad": 2, "context": (2, 300)},
+            )
+        ],
+        histories=[MlaDecodeParams(**batch_cases.CHURN, room=40)],
+        graphs=[
+            MlaDecodeParams(**batch_cases.DECODE_GRAPHS[0], room=260, causal=False),
+            MlaDecodeParams(**batch_cases.DECODE_GRAPHS[1], room=40, cache="e5m2"),
+        ],
+        production=[
+            _REAL,
+            *(replace(_REAL, heads=16, causal=True, cache=cache) for cache in caches.FP8),
+        ],
+        strategy=batch_cases.strategy(
+            MlaDecodeParams,
+            width=8,
+            causal=st.booleans(),
+            **caches.ANY_MLA,
+            **attention.ANY_QUERIES,
+        ),
+        model_sizes=caches.MLA_MODEL_SIZES | {"heads": 16},
+        narrow=[MlaDecodeParams(cache="e5m2")],
+        parallel=[MlaDecodeParams(**attention.PARALLEL, causal=causal) for causal in (False, True)],
+    ),
+    matrix_units=True,
+    sharded_by=shard.SHARD,
+)

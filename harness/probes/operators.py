@@ -1,0 +1,84 @@
+"""Intercept the torch operators that a backend runs, however it has wrapped them."""
+
+import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+UNINITIALISED = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
+
+# It is given an operator, its arguments and its keywords, and must call it.
+Handler = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
+Context = AbstractContextManager[Any]
+
+
+def intercept(handler: Handler, *, compiled: bool = True, inside: Context | None = None) -> Context:
+    """Without `compiled`, torch.compile runs its function eagerly, so that all of it is seen.
+
+    `inside` is entered again in each custom operator.
+    """
+    return _mode("torch._dynamo" in sys.modules, compiled)(handler, inside or nullcontext())
+
+
+def name_of(operator: Any) -> str:
+    return operator.overloadpacket.__name__
+
+
+def tensors_in(*tree: Any) -> list[Tensor]:
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
+
+
+def address_of(tensor: Tensor) -> int:
+    return tensor.untyped_storage().data_ptr()
+
+
+@cache
+def _mode(dynamo_is_loaded: bool, compiled: bool) -> Callable[[Handler, Context], Context]:
+    """torch asks these two questions of the class, and not of its instances."""
+
+    class Mode(TorchDispatchMode):
+        def __init__(self, handler: Handler, inside: Context) -> None:
+            super().__init__()
+            self.handler, self.inside = handler, inside
+
+        @classmethod
+        def _should_skip_dynamo(cls) -> bool:
+            # Dynamo must not trace the handler. But telling it so imports it, which takes seconds.
+            return dynamo_is_loaded
+
+        @classmethod
+        def ignore_compile_internals(cls) -> bool:
+            return compiled
+
+        def __torch_dispatch__(
+            self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+        ) -> Any:
+            kwargs = kwargs or {}
+            if _is_composite(func):  # Inference mode leaves these whole.
+                with self:
+                    return func.decompose(*args, **kwargs)
+            if func.namespace not in ("aten", "prim") and (tensors := tensors_in(args, kwargs)):
+                with self, self.inside:
+                    return func.redispatch(_kernel_key(tensors[0].device), *args, **kwargs)
+            return self.handler(func, args, kwargs)
+
+    return Mode
+
+
+@cache
+def _is_composite(func: Any) -> bool:
+    return torch._C._dispatch_has_kernel(func.name()) and func.has_kernel_for_dispatch_key(
+        torch._C.DispatchKey.CompositeImplicitAutograd
+    )
+
+
+def _kernel_key(device: torch.device) -> Any:
+    """Dispatches straight to an operator's kernel for `device`."""
+    name = torch._C._dispatch_key_for_device(device.type)
+    return torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, name))

@@ -1,0 +1,219 @@
+"""Serve one case to a backend as an engine would: step by step, eagerly or from a graph."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, nullcontext
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from harness.backend import Backend
+from harness.call import Call
+from harness.case import ALL, Case
+from harness.emulation.checker import Checker, Order
+from harness.errors import Failure, Kind, require_one_of
+from harness.op import Draw, Op, Problem, Role, list_of
+from harness.platforms.graphs import Graph, graph_for
+from harness.platforms.platform import Platform
+from harness.probes.far_stage import FarStage
+from harness.probes.launches import device_launches
+from harness.probes.layouts import LAYOUTS
+from harness.probes.placement import Memory, place
+from harness.probes.poison import poisoned
+from harness.probes.stage import Stage
+from harness.probes.traffic import Traffic
+from harness.raised import blamed_on_backend
+
+# Takes the call of the backend, with its arguments bound, and its tensors. It runs or captures it.
+Launcher = Callable[[Callable[[], object], list[Tensor]], object]
+
+
+@dataclass
+class Record:
+    """What the sessions of one test share, and what goes into its result."""
+
+    before_call: Callable[[Case], None]
+    built: dict[str, Callable[..., object]] = field(default_factory=dict)  # by operation
+    metrics: dict[str, float] = field(default_factory=dict)
+    kernels: dict[str, None] = field(default_factory=dict)
+    notes: dict[str, None] = field(default_factory=dict)
+
+    def note(self, *texts: str) -> None:
+        self.notes.update(dict.fromkeys(texts))
+
+    def count(self, call: Call) -> None:
+        shares = [float(error.max()) for error in call.errors.values() if error.numel()]
+        self.metrics["error"] = max([self.metrics.get("error", 0.0), *shares])
+        compared = sum(int(mask.sum()) for mask in call.problem.defined.values())
+        self.metrics["compared"] = self.metrics.get("compared", 0) + compared
+
+
+@dataclass(frozen=True)
+class Step:
+    number: int
+    problem: Problem
+    before: Memory
+
+    @property
+    def shape(self) -> object:
+        """All that a graph freezes of a call, but for the addresses."""
+        values = {k: v for k, v in self.problem.args.items() if not isinstance(v, Tensor)}
+        return self.before.places, values
+
+
+class Session(ExitStack):
+    def __init__(
+        self,
+        op: Op[Any],
+        backend: Backend,
+        platform: Platform,
+        case: Case,
+        record: Record,
+        count_traffic: bool = False,
+    ) -> None:
+        super().__init__()
+        self.op, self.backend, self.platform = op, backend, platform
+        self.case, self.record, self.count_traffic = case, record, count_traffic
+        self.implementation = backend.implementations[op.name]
+        self.stage = Stage(platform.device)
+        self._last: Call | None = None
+        self._graph: tuple[Graph, object] | None = None  # and the shape that it was captured in
+        self._lists: dict[tuple[int, ...], list[Tensor]] = {}
+
+    def steps(self) -> Iterator[Step]:
+        """Each step finds in the pools what the backend has written there so far."""
+        null_slot = self.implementation.null_slot
+        draw = Draw(self.case.generator(), first_slot=int(null_slot is not None))
+        written: dict[str, Tensor] = {}
+        for number, problem in enumerate(self.op.problems(self.case.params, draw), start=1):
+            problem = poisoned(problem, self.op, self.case.poison, null_slot)
+            if number == 1 and (self.case.far or self.case.high):
+                device, case = self.platform.device, self.case
+                self.stage = FarStage(device, self.op, problem, case.far, case.high)
+                self.enter_context(self.stage.in_use())
+            left = self._last.after.views() if self._last else {}
+            for name, mask in written.items():
+                problem.args[name] = torch.where(mask, left[name], problem.args[name])
+            yield self.step_of(problem, number)
+            for name, mask in problem.defined.items():
+                if self.op.argument(name).role is Role.STATE:
+                    written[name] = written.get(name, mask) | mask
+
+    def step_of(self, problem: Problem, number: int = 1) -> Step:
+        # What is written never overlaps itself, so an input that is clobbered is not broadcast.
+        layouts = {
+            name: key
+            for name, key in self.case.layouts(self.op).items()
+            if name not in self.implementation.clobbers or LAYOUTS[key].broadcast is None
+        }
+        before = place(problem, self.op, layouts, self.case.poison, self.case.guards)
+        return Step(number, problem, before)
+
+    def call(self, step: Step, when: str = "") -> Iterator[Call]:
+        call, racy = self._run(step, when, _at_once)
+        yield call
+        # Programs that share an address are no fault unless some order gives a wrong result.
+        for order in [Order.REVERSE, Order.TOGETHER] if racy else []:
+            again = f"{when} With the programs run {order}:".strip()
+            yield self._run(step, again, _at_once, dict.fromkeys(racy, order))[0]
+
+    def capture(self, step: Step, when: str = "") -> Iterator[Call]:
+        """Warm up with one eager call, which is yielded, and then capture."""
+        graph = graph_for(self.platform)
+        yield self._run(step, f"{when} In the warm-up:".strip(), graph.warm_up)[0]
+        try:
+            self._launch(step, f"{when} During capture:".strip(), graph.capture)
+        except Failure as failure:
+            kind = Kind.CAPTURE if failure.kind is Kind.EXCEPTION else failure.kind
+            raise Failure(str(failure), kind) from failure
+        self._graph = graph, step.shape
+
+    def fits_graph(self, step: Step) -> bool:
+        return self._graph is not None and self._graph[1] == step.shape
+
+    def replay(self, step: Step, when: str, *, side_stream: bool = False) -> Call:
+        assert self._graph is not None
+        graph = self._graph[0]
+        return self._run(step, when, lambda *_: graph.replay(side_stream))[0]
+
+    def replace(self, pool: str) -> None:
+        """From the next call on, that pool, or with ALL each of them, is another tensor."""
+        assert self._last is not None
+        pools = self.op.pools(self._last.problem.args)
+        require_one_of([ALL, *map(list_of, pools), *pools], pool, "pool to rebind")
+        self.stage.retire([name for name in pools if pool in (ALL, name, list_of(name))])
+        self._graph = None
+
+    def _run(
+        self, step: Step, when: str, launcher: Launcher, orders: dict[int, Order] | None = None
+    ) -> tuple[Call, list[int]]:
+        """The call, and the numbers of its launches in which programs shared an address."""
+        checker, traffic, returned = self._launch(step, when, launcher, orders)
+        warnings, clues = checker.remarks()
+        self.record.note(*warnings)
+        if returned is not None:
+            clues.append("The backend returned a value. Only what it writes in place counts.")
+        call = self._last = Call(
+            self.op, self.implementation, step.problem, step.before, self.stage.read(),
+            checker.launches, traffic, warnings, clues + self.stage.clues(),
+            self.stage.trespasses(), when,
+        )  # fmt: skip
+        self.record.count(call)
+        return call, list(checker.conflicts)
+
+    def _launch(
+        self, step: Step, when: str, launcher: Launcher, orders: dict[int, Order] | None = None
+    ) -> tuple[Checker, Traffic, object]:
+        tensors, poison = self.stage.load(step.before), self.case.poison
+        old = {
+            f"the old {name}": view
+            for retired in self.stage.retired
+            for name, view in retired.home.views.items()
+        }
+        writable = [
+            name
+            for name in tensors
+            if self.op.argument(name).is_written or list_of(name) in self.implementation.clobbers
+        ]
+        checker = Checker(tensors | old, writable, poison=poison, orders=orders)
+        traffic = Traffic(tensors, poison)
+        self.record.before_call(self.case)
+        try:
+            with (
+                blamed_on_backend(checker, self.platform.on_host),
+                checker.watching() if self.platform.on_host else device_launches(checker.launches),
+                self.stage.around_call(),
+            ):
+                call = self._bound(step.problem.args | tensors)
+                with traffic.watching() if self.count_traffic or poison else nullcontext():
+                    returned = launcher(call, list(tensors.values()))
+                self.platform.synchronize()
+        except Failure as failure:
+            raise Failure(f"{when}\n{failure}".strip(), failure.kind) from failure
+        finally:
+            self.record.kernels.update(dict.fromkeys(checker.launches))
+        return checker, traffic, returned
+
+    def _bound(self, args: dict[str, Any]) -> Callable[[], object]:
+        built, poison = self.record.built, self.case.poison
+        if self.op.name not in built:
+            with Traffic({}, poison).watching() if poison else nullcontext():
+                built[self.op.name] = self.implementation.build()
+        bound = self.op.bind(args)
+        # A list of the same tensors is the same list, so a backend may go by its identity.
+        positional = [
+            self._lists.setdefault(tuple(map(id, x)), x) if isinstance(x, list) else x
+            for x in bound.args
+        ]
+        return partial(invoke, built[self.op.name], positional, bound.kwargs)
+
+
+def invoke(function: Callable[..., object], args: list[Any], kwargs: dict[str, Any]) -> object:
+    """The watchdog takes the frames above this one to be the backend's."""
+    return function(*args, **kwargs)
+
+
+def _at_once(call: Callable[[], object], tensors: list[Tensor]) -> object:
+    return call()

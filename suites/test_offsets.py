@@ -1,0 +1,33 @@
+"""Reads and writes are right past 2³¹ elements and 2³² bytes, and nothing wraps around."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from harness.case import ALL, Case
+from harness.op import Argument, Op, Role
+from harness.plugin.collector import for_each
+from harness.rules import stray_changes, wrong_values
+from harness.subject import Subject
+
+
+def out_of_reach(op: Op[Any], level: str) -> Iterator[Case]:
+    typical = op.cases.typical
+    for name, argument in op.arguments.items():
+        if argument.is_pool:  # Many slots, or few in a cache that interleaves many layers.
+            yield from (Case(params, high=name) for params in [typical, *op.cases.narrow])
+            yield Case(typical, far=name)
+        elif argument.is_per_token and argument.role is not Role.INDEX and is_wide(argument):
+            yield Case(typical, far=name)
+    activations = [name for name, argument in op.arguments.items() if argument.is_activation]
+    if len(activations) > 1:
+        yield Case(typical, views=((ALL, "fused"),), far=activations[0])
+
+
+def is_wide(argument: Argument) -> bool:
+    """One number for each token or head never adds up to so much, unless it is fused with more."""
+    return argument.axes[-1] not in ("token", "head")
+
+
+@for_each(out_of_reach)
+def test_offsets(subject: Subject, case: Case) -> None:
+    subject.run(case).forbid(wrong_values, stray_changes)

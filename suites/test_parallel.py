@@ -1,0 +1,24 @@
+"""Ranks that each take a run of the tokens give, joined, what one rank gives."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from harness import parallel
+from harness.case import Case
+from harness.op import Op
+from harness.plugin.collector import for_each
+from harness.rules import wrong_values
+from harness.subject import Subject
+
+
+def splits(op: Op[Any], level: str) -> Iterator[Case]:
+    for params in op.cases.parallel:
+        yield from (Case(params, poison="nan", parallel=ranks) for ranks in (2, 3, 8))
+    # A process takes seconds to start, so at `quick` only the sharded kind of operation gets one.
+    if op.cases.parallel and (op.sharded_by or level == "full"):
+        yield Case(op.cases.parallel[0], poison="nan", parallel=2, distributed=True)
+
+
+@for_each(splits)
+def test_parallel(subject: Subject, case: Case) -> None:
+    subject.run(case, parallel.script_for(subject, case)).forbid(wrong_values)

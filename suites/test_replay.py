@@ -1,0 +1,42 @@
+"""A captured graph serves new values, lengths and slots, put into the same buffers."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from harness.call import Call
+from harness.case import Case
+from harness.errors import Unsupported
+from harness.op import Op
+from harness.plugin.collector import for_each
+from harness.rules import stray_changes, wrong_values
+from harness.session import Session
+from harness.subject import Subject
+
+
+def graphs(op: Op[Any], level: str) -> Iterator[Case]:
+    for params in op.cases.graphs:
+        steps = params.steps * (4 if level == "full" else 1)
+        yield Case(replace(params, steps=steps), poison="nan", guards=True)
+
+
+def replayed(session: Session) -> Iterator[Call]:
+    """As an engine does: a batch that fits the graph replays it, and any other runs eagerly."""
+    since = "the capture"
+    for step in session.steps():
+        if step.number == 1:
+            yield from session.capture(step)
+        if session.fits_graph(step):
+            when = f"At step {step.number}, replayed after {since}:"
+            yield session.replay(step, when, side_stream=step.number % 2 == 0)
+            since = "another replay"
+        else:
+            yield from session.call(step, f"At step {step.number}, run eagerly:")
+            since = "an eager call in another shape"
+
+
+@for_each(graphs)
+def test_replay(subject: Subject, case: Case) -> None:
+    if not subject.implementation.capturable:
+        raise Unsupported("declared capturable=False")
+    subject.run(case, replayed).forbid(wrong_values, stray_changes)
