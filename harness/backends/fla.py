@@ -24,7 +24,7 @@ RAW_INPUTS = {
 backend = Backend("fla", platforms={"cuda", "rocm"}, known_failures="fla.toml")
 
 
-@backend.implements("kda_recurrent")
+@backend.implements("kda_recurrent", capturable=False)  # for the sake of its first line
 def kda_recurrent(
     q: Tensor, k: Tensor, v: Tensor, gate: Tensor, beta: Tensor, a_log: Tensor, dt_bias: Tensor,
     state: Tensor, cu_seqlens: Tensor, state_indices: Tensor, num_accepted: Tensor, out: Tensor,

@@ -8,7 +8,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from harness.backend import Backend
+from harness.backend import Backend, Implementation
 
 
 @dataclass(frozen=True)
@@ -16,14 +16,18 @@ class Fault:
     name: str
     check: str  # the one that is meant to catch it
     op: str
-    module: str  # which has a function named after the operation
+    module: str  # with a function named after the operation, or the `triton` backend's class
     edits: dict[str, str]  # from a text that is in the module once, to what replaces it
     symptom: str  # a part of the failure's message
     declares: dict[str, Any] = field(default_factory=dict)
+    shows_in: str | None = None  # another operation, of the `triton` backend, that relies on `op`
 
     def backend(self) -> Backend:
-        backend = Backend(self.name)
-        backend.implements(self.op, **self.declares)(getattr(self._edited_module(), self.op))
+        backend, edited = Backend(self.name), vars(self._edited_module())
+        name = self.op if self.op in edited else _correct(self.op).target.__name__
+        backend.implements(self.op, **self.declares)(edited[name])
+        if self.shows_in:
+            backend.implementations[self.shows_in] = _correct(self.shows_in)
         return backend
 
     def _edited_module(self) -> ModuleType:
@@ -43,3 +47,9 @@ class Fault:
         linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
         exec(compile(source, file, "exec"), vars(module))
         return module
+
+
+def _correct(op: str) -> Implementation:
+    from harness.backends.triton import backend  # late, since some faults need no Triton
+
+    return backend.implementations[op]

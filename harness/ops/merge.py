@@ -22,6 +22,9 @@ class MergeParams(Params):
     empty: bool = False  # by turns one side is empty, then the other, then both
     steps: int = 1  # calls, with more and fewer tokens, and at times in other shapes
 
+    def facts(self) -> dict[str, bool]:
+        return {"one-row": self.tokens + self.pad == 1}
+
 
 def _problems(p: MergeParams, draw: Draw) -> Iterator[Problem]:
     for shape in shapes(Schedule((p.tokens,), p.pad, steps=p.steps, churn=True), draw):

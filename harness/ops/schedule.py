@@ -36,6 +36,7 @@ class Schedule(Params):
         return {
             "no-sequences": not self.lens,
             "one-sequence": len(self.lens) == 1,
+            "one-row": sum(self.lens) + self.pad == 1,
             "no-tokens": not any(self.lens),
             "padding-rows": self.pad > 0,
             "none-sequence": any(self.lens[n] for n in self.none),

@@ -58,7 +58,7 @@ def draft_window_indices(
     owner = token_to_request(
         cu_seqlens, torch.empty(T, dtype=torch.int32, device=indices.device), T, T
     )
-    # The engine's valid tokens are those with a slot.
+    # The engine tells padding rows by their having no slot.
     valid = torch.arange(T, device=indices.device) < cu_seqlens[-1]
     window_indices(
         indices, lengths, window, W, cu_seqlens, seq_lens, owner, valid, block_table, page_size,

@@ -1,0 +1,213 @@
+"""Faults in the MLA and window operations, by the check that is meant to catch each."""
+
+from harness.faults.fault import Fault
+
+WRITE = "mla_cache_write", "harness.backends.triton.cache_write"
+ROPE_CACHE = "mla_rope_cache", "harness.backends.triton.cache_write"
+INSERT = "mla_context_insert", "harness.backends.triton.context_insert"
+DECODE = "mla_decode", "harness.backends.triton.mla_decode"
+MERGE = "merge_attention", "harness.backends.triton.merge"
+WINDOW = "draft_window_indices", "harness.backends.triton.tables"
+SPARSE = "sparse_attention", "harness.backends.triton.sparse"
+TORCH_WRITE = "mla_cache_write", "harness.backends.torch.mla_writes"
+TORCH_DECODE = "mla_decode", "harness.backends.torch.attention"
+
+# fmt: off
+FAULTS = [
+    # values
+    Fault(
+        "window_not_widened", "values", *WINDOW,
+        {"stop - block - window": "stop - window"},
+        "lengths[",
+    ),
+    Fault(
+        "index_rows_padded_with_zero", "values", *WINDOW,
+        {"positions % P, -1)": "positions % P, 0)"},
+        "is 0, expected -1",
+    ),
+    Fault(
+        "fn_bytes_read_as_fnuz", "values", *DECODE,
+        {"    row_tiles = ": "    if cache.dtype == torch.float8_e4m3fn:\n"
+                             "        cache = cache.view(torch.float8_e4m3fnuz)\n"
+                             "    row_tiles = "},
+        "elements are wrong",
+    ),
+    Fault(
+        "lse_in_base_2", "values", *DECODE,
+        {"h * lse_s[1], top + tl.log(total)": "h * lse_s[1], top * 1.442695 + tl.log2(total)"},
+        "lse[",
+    ),
+    Fault(
+        "last_key_of_a_split_dropped", "values", *DECODE,
+        {"(split + 1) * per_split, length": "(split + 1) * per_split - (per_split > 200), length"},
+        "elements are wrong",
+    ),
+    Fault(
+        "top_score_starts_at_zero", "values", *DECODE,
+        {"tl.full((BM,), EMPTY, tl.float32)": "tl.zeros((BM,), tl.float32)"},
+        "is -inf",
+    ),
+    Fault(
+        "values_not_descaled", "values", *SPARSE,
+        {"(reciprocal(total) * cache_scale)": "reciprocal(total)"},
+        "elements are wrong",
+    ),
+    Fault(
+        "stops_at_first_hole", "values", *SPARSE,
+        {"listed = slots >= 0": "listed = tl.cumsum((slots < 0).to(tl.int32), 0) == 0"},
+        "elements are wrong",
+    ),
+    Fault(
+        "fnuz_clamped_to_224", "values", *WRITE,
+        {"fp8_limit(cache), *with_tiles(L, R), TOKENS":
+         "224.0 if fp8_limit(cache) == 240 else fp8_limit(cache), *with_tiles(L, R), TOKENS"},
+        "224, expected",
+    ),
+    Fault(
+        "fp8_subnormals_flushed", "values", *TORCH_WRITE,
+        {"torch.cat([latent, k_rope], dim=-1), scale)":
+         "F.hardshrink(torch.cat([latent, k_rope], dim=-1),\n"
+         "        float(scale) * torch.finfo(cache.dtype).smallest_normal), scale)"},
+        "is 0, expected",
+    ),
+    Fault(
+        "query_skipped_with_its_slot", "values", *ROPE_CACHE,
+        {"    out += row": "    if tl.load(slots + row * slots_s[0]) < 0:\n"
+                           "        return\n"
+                           "    out += row"},
+        "never written",
+    ),
+    # strides
+    Fault(
+        "one_layout_for_all_layers", "strides", *INSERT,
+        {"(cache.shape[1], cache.stride())": "cache.shape[1]"},
+        "stores outside `caches[1]`",
+    ),
+    Fault(
+        "page_stride_from_page_size", "strides", *DECODE,
+        {"entries_at(cache, cache_s,": "entries_at(cache, (P * cache_s[1], cache_s[1]),"},
+        "loads outside `cache`",
+    ),
+    # padding
+    Fault(
+        "page_tail_times_zero", "padding", *DECODE,
+        {"mask=cached[:, None] & in_l": "mask=(ts < tl.cdiv(stop, P) * P)[:, None] & in_l",
+         "mask=cached, other=0": "mask=ts < tl.cdiv(stop, P) * P, other=0"},
+        "all NaN",
+    ),
+    Fault(
+        "holes_read_slot_zero", "padding", *SPARSE,
+        {"cache_s, slots, P)": "cache_s, tl.maximum(slots, 0), P)",
+         "mask=listed[:, None] & (ds < D)": "mask=ds < D"},
+        "all NaN",
+    ),
+    Fault(
+        "empty_side_times_zero", "padding", *MERGE,
+        {"inside & (b_lse != EMPTY)": "inside"},
+        "all NaN",
+    ),
+    # replay
+    Fault(
+        "positions_replaced", "replay", *INSERT,
+        {"        addresses = tuple": "        if not torch.cuda.is_current_stream_capturing():\n"
+                                      "            self.kept = [*getattr(self, 'kept', [])]\n"
+                                      "            self.kept.append(positions.clone())\n"
+                                      "        positions = self.kept[-1]\n"
+                                      "        addresses = tuple"},
+        "At step 2, replayed",
+    ),
+    Fault(
+        "scratch_from_last_replay", "replay", *DECODE,
+        {"part_lse = q.new_empty(T, H, splits, dtype=torch.float32)":
+         "part_lse = _scratch.setdefault((T, H, splits), q.new_empty(T, H, splits).float())\n"
+         "        if not torch.cuda.is_current_stream_capturing():\n"
+         "            part_lse.fill_(-torch.inf)",
+         "PAIRS = 8": "_scratch = {}\nPAIRS = 8",
+         "    part_lse += (first": "    if split * per_split >= length:\n"
+                                   "        return\n"
+                                   "    part_lse += (first"},
+        "At step 3, replayed",
+    ),
+    Fault(
+        "host_length_frozen", "replay", *TORCH_DECODE,
+        {"    keys = torch.arange(block_table.shape[1] * P,":
+         "    if not torch.cuda.is_current_stream_capturing():\n"
+         "        mla_decode.longest = max(int(seq_lens.max()), 1)\n"
+         "    keys = torch.arange(mla_decode.longest,"},
+        "At step 2, replayed",
+    ),
+    Fault(
+        "length_read_during_capture", "replay", *DECODE,
+        {"longest = block_table.shape[1] * P": "longest = seq_lens.max().item() + 1"},
+        "in mla_decode: longest = seq_lens.max().item()",
+    ),
+    Fault(
+        "workspace_freed_when_it_grows", "replay", *DECODE,
+        {"parts = q.new_empty(T, H, splits, L, dtype=torch.float32)":
+         "if len(_workspace.get(q.device, ())) < T * H * splits * L:\n"
+         "            _workspace[q.device] = q.new_empty(T * H * splits * L, dtype=torch.float32)\n"
+         "        parts = _workspace[q.device][: T * H * splits * L].view(T, H, splits, L)",
+         "PAIRS = 8": "_workspace = {}\nPAIRS = 8"},
+        "has been freed",
+    ),
+    # rebind
+    Fault(
+        "pointer_table_outlives_rebind", "rebind", *INSERT,
+        {"        if addresses not in": "        addresses = next(iter(self.tables), addresses)\n"
+                                        "        if addresses not in"},
+        "writes to `the old caches[0]`",
+    ),
+    Fault(
+        "only_first_cache_compared", "rebind", *INSERT,
+        {"        if addresses not in":
+         "        addresses = next((k for k in self.tables if k[0] == addresses[0]), addresses)\n"
+         "        if addresses not in"},
+        "writes to `the old caches[1]`",
+    ),
+    Fault(
+        "cache_remembered_by_shape", "rebind", *TORCH_WRITE,
+        {"    paged.write(cache, slots, torch.cat":
+         "    cache = vars(mla_cache_write).setdefault(f'{cache.shape}{cache.dtype}', cache)\n"
+         "    paged.write(cache, slots, torch.cat"},
+        "of the old `cache` changed",
+    ),
+    # offsets
+    Fault(
+        "page_offset_in_int32", "offsets", *DECODE,
+        {"entries_at(cache, cache_s, page.to(tl.int64) * P + ts % P, P)":
+         "(cache + page * cache_s[0] + ts % P * cache_s[1])"},
+        "loads outside `cache`: offset -",
+    ),
+    Fault(
+        "byte_offset_in_uint32", "offsets", *WRITE,
+        {"entries = entries_at(cache, cache_s, slot, P)":
+         "offset = (slot // P * cache_s[0] + slot % P * cache_s[1]) * 2\n"
+         "    entries = cache + offset.to(tl.uint32).to(tl.int64) // 2"},
+        "wrap around to in 32 bits",
+    ),
+    Fault(
+        "row_offset_in_int32", "offsets", *SPARSE,
+        {"row, hs = tl.program_id(0).to(tl.int64)": "row, hs = tl.program_id(0)"},
+        "before its start",
+    ),
+    # compile
+    Fault(
+        "too_much_shared_memory", "compile", *DECODE,
+        {"tile.query_rows, tile.keys(q)": "tile.query_rows, 4 * tile.keys(q)"},
+        "gfx942 has 65536 bytes of shared memory",
+    ),
+    Fault(
+        "type_changes_in_a_loop", "compile", *SPARSE,
+        {"weighted = tl.zeros((BH, BD), tl.float32)":
+         "weighted, listed = tl.zeros((BH, BD), tl.float32), 0"},
+        "the compiler rejects sparse_kernel",
+    ),
+    # parallel
+    Fault(
+        "causal_lengths_on_a_rank", "parallel", "context_shard", "harness.backends.triton.tables",
+        {"    if CAUSAL:\n        lengths -=": "    lengths -="},
+        "context_shard gave rank 0 rank_seq_lens",
+        shows_in="mla_decode",
+    ),
+]
+# fmt: on
