@@ -17,6 +17,7 @@ test: install $(OLDEST_TRITON)/.installed
 	$(BIN)/pytest tests -q -n auto --dist worksteal -m "not vendor"
 	PYTHONPATH=$(OLDEST_TRITON) $(BIN)/pytest tests/emulation -q
 	PYTHONPATH=$(OLDEST_TRITON) $(SUITES) $(SCRATCH) --platform cuda --backend triton --check values
+	$(SUITES) $(SCRATCH) --platform cuda --backend triton --check compile
 	$(SUITES) $(SCRATCH) --platform rocm
 
 install: .venv/.installed

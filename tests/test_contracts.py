@@ -1,5 +1,6 @@
 """Each contract tells the truth about its reference. A wrong mask misses or false-alarms."""
 
+import importlib
 from dataclasses import asdict
 
 import pytest
@@ -8,11 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness.case import Case
+from harness.checks import CHECKS
 from harness.errors import BadInput
 from harness.fuzzing import any_case
-from harness.op import Draw, Role
+from harness.op import Draw, Role, list_of
 from harness.ops import OPS
-from harness.probes.placement import place
+from harness.probes.placement import bits, place
 from harness.probes.poison import poisoned
 
 every_op = pytest.mark.parametrize("op", OPS.values(), ids=OPS)
@@ -24,7 +26,8 @@ def problems(op, params, first_slot=0):
 
 def fixed_problems(op, first_slot=0):
     cases = op.cases
-    for params in [cases.typical, cases.single, *cases.plain, *cases.padded, *cases.histories]:
+    several_steps = [*cases.histories, *cases.graphs]
+    for params in [cases.typical, cases.single, *cases.plain, *cases.padded, *several_steps]:
         yield from problems(op, params, first_slot)
 
 
@@ -39,9 +42,10 @@ def test_arguments_are_the_references_tensors(op):
     positional = [p.name for p in op.signature.parameters.values() if p.kind != p.KEYWORD_ONLY]
     assert list(op.arguments) == positional
     args = next(problems(op, op.cases.typical)).args
-    for name, argument in op.arguments.items():
+    assert {list_of(name) for name in op.tensors(args)} == set(op.arguments)
+    for name, argument in op.tensors(args).items():
         assert args[name].ndim == len(argument.axes)
-        assert min(args[name].shape) > 1
+        assert 1 not in args[name].shape
 
 
 @every_op
@@ -49,15 +53,14 @@ def test_poison_in_all_that_is_not_live_changes_no_defined_value(op):
     for problem in fixed_problems(op):
         clean, dirty = (after_reference(op, problem, poison) for poison in (None, "nan"))
         for name, defined in problem.defined.items():
-            assert torch.equal(clean[name][defined], dirty[name][defined])
+            assert torch.equal(clean[name].double()[defined], dirty[name].double()[defined])
 
 
 @every_op
 def test_the_defined_part_of_a_pool_is_what_the_reference_changes(op):
-    pools = [name for name, argument in op.arguments.items() if argument.role is Role.STATE]
     for problem in fixed_problems(op):
         after = after_reference(op, problem, None)
-        for name in pools:
+        for name in op.pools(problem.args):
             changed = after[name] != problem.args[name]
             defined = problem.defined.get(name, torch.zeros_like(changed))
             assert not (changed & ~defined).any()
@@ -67,12 +70,51 @@ def test_the_defined_part_of_a_pool_is_what_the_reference_changes(op):
 
 @every_op
 def test_slot_zero_is_used_unless_it_means_none(op):
-    for name, argument in op.arguments.items():
-        if argument.role is Role.STATE:
-            assert next(problems(op, op.cases.typical)).defined[name][0].any()
-            for problem in fixed_problems(op, first_slot=1):
-                assert not problem.live[name][0].any()
-                assert name not in problem.defined or not problem.defined[name][0].any()
+    typical = next(problems(op, op.cases.typical))
+    for name in op.pools(typical.args):
+        is_written = op.argument(name).role is Role.STATE
+        assert (typical.defined if is_written else typical.live)[name][0].flatten()[0]
+    for problem in fixed_problems(op, first_slot=1):
+        for name in op.pools(problem.args):
+            assert not problem.live[name][0].any()
+            assert name not in problem.defined or not problem.defined[name][0].any()
+
+
+@every_op
+def test_a_graph_meets_more_and_fewer_tokens_and_other_shapes_on_the_same_pools(op):
+    steps = list(problems(op, op.cases.graphs[0]))
+    shapes = [{n: getattr(x, "shape", x) for n, x in step.args.items()} for step in steps]
+    assert sum(shape == shapes[0] for shape in shapes) == len(steps) - 2
+    for name, argument in op.tensors(steps[0].args).items():
+        if argument.is_pool:
+            assert len({shape[name] for shape in shapes}) == 1
+        elif argument.role is Role.INPUT and not argument.is_per_token:  # a weight, or a scale
+            assert all(torch.equal(step.args[name], steps[0].args[name]) for step in steps)
+        elif argument.is_activation:
+            captured, longer, fewer = (int(step.live[name].sum()) for step in steps[:3])
+            assert fewer < captured < longer
+
+
+def test_sequences_share_the_whole_pages_of_a_prefix_and_no_others():
+    op = OPS["mla_decode"]
+    table = next(problems(op, Case.parse("context=40+70+32,shared=true", op).params)).args[
+        "block_table"
+    ]
+    assert table[0, :2].tolist() == table[1, :2].tolist() == table[2, :2].tolist()
+    assert len({*table[:, 2].tolist()}) == 3
+
+
+@pytest.mark.parametrize("cache", ["e4m3fn", "e5m2", "e4m3fnuz"])
+def test_cases_saturate_and_underflow_each_fp8_type(cache):
+    op = OPS["mla_cache_write"]
+    for fit in ("saturate", "underflow"):
+        problem = next(problems(op, Case.parse(f"cache={cache},fit={fit}", op).params))
+        stored, limits = (
+            problem.args["latent"].abs() / problem.args["scale"],
+            torch.finfo(problem.args["cache"].dtype),
+        )
+        beyond = stored > limits.max if fit == "saturate" else stored < limits.smallest_normal
+        assert 0.1 < beyond.float().mean() < 0.9
 
 
 @every_op
@@ -83,6 +125,19 @@ def test_an_id_is_the_whole_case(op, data):
 
 
 @every_op
+@pytest.mark.parametrize("check", sorted(set(CHECKS) - {"fuzz"}))
+def test_each_checks_cases_can_be_given_by_id(op, check):
+    function = getattr(importlib.import_module(f"suites.test_{check}"), f"test_{check}")
+    for case in function.cases(op, "full"):
+        assert Case.parse(case.id, op) == case
+
+
+def test_no_check_names_an_operation():
+    for path in CHECKS.values():
+        assert not [name for name in OPS if name in path.read_text()]
+
+
+@every_op
 @given(data=st.data())
 def test_views_hold_their_values_and_nothing_written_overlaps(op, data):
     case = data.draw(any_case(op))
@@ -90,7 +145,8 @@ def test_views_hold_their_values_and_nothing_written_overlaps(op, data):
     memory = place(problem, op, layouts, case.poison, case.guards)
     for name, view in memory.views().items():
         if "broadcast" not in layouts.get(name, ""):
-            assert torch.equal(view, problem.args[name])
+            assert torch.equal(bits(view), bits(problem.args[name]))
+        if "broadcast" not in layouts.get(name, "") and name not in problem.broadcast:
             where = memory.places[name]
             addresses = where.within(torch.arange(len(memory.buffers[where.buffer])))
             assert addresses.unique().numel() == view.numel()
@@ -118,7 +174,21 @@ def test_the_defaults_that_ids_leave_out_never_change():
     batch = {"lens": (3, 1, 2), "pad": 0, "none": (), "steps": 1, "dtype": "bf16"}
     kda = batch | {"heads": 2, "k": 32, "v": 32, "state": "f32", "bound": -5, "decay": "mixed"}
     conv = batch | {"channels": 48, "width": 4}
+    blocks = batch | {"churn": False, "width": 4, "context": (0, 37, 14), "room": 0}
+    tables = {name: value for name, value in blocks.items() if name != "dtype"}
+    pages = {"page": 16, "shared": False, "zero": True}
+    cache = blocks | pages | {"cache": "same", "fit": "within"}
+    mla, queries = cache | {"latent": 32, "rope": 16}, {"heads": 2, "scores": "mild"}
+    window, layers = {"window": 20, "align": 1}, {"layers": 3, "own_slots": False, "last_page": 0}
     released = {
+        "mla_cache_write": mla,
+        "mla_rope_cache": mla | {"interleaved": True, "heads": 2},
+        "mla_context_insert": mla | layers | {"interleaved": True, "eps": 1e-5},
+        "mla_decode": mla | queries | {"causal": True},
+        "merge_attention": {"tokens": 5, "pad": 0, "heads": 2, "dim": 32, "empty": False},
+        "draft_window_indices": tables | pages | window,
+        "sparse_attention": cache | queries | window | {"dim": 32, "sink": True, "holes": False},
+        "context_shard": tables | {"ranks": 3, "rank": 0, "causal": True},
         "kda_recurrent": kda | {"width": 4, "unsaved": False},
         "kda_prefill": kda,
         "causal_conv": conv,
@@ -142,6 +212,8 @@ def test_the_defaults_that_ids_leave_out_never_change():
         ("dtype=fp16", "Did you mean 'f16'"),
         ("bound=nan", "bound must be"),
         ("a_log:transposed", "layout for a_log"),
+        ("high=q", "Choose from: state"),
+        ("parallel=2", "ranks cannot share"),
         ("qq:fused", "argument of kda_recurrent"),
     ],
 )

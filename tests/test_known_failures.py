@@ -84,6 +84,6 @@ def test_any_damage_gives_entries_or_a_clear_error(read, start, length, junk):
         assert all(entry.reason for entry in read(data[:start] + junk + data[start + length :]))
 
 
-@pytest.mark.parametrize("vendor", ["vllm", "fla"])
-def test_the_adapters_files_are_valid(vendor):
-    assert read_known_failures(ROOT / f"harness/backends/{vendor}.toml")
+@pytest.mark.parametrize("name", ["vllm/known", "fla"])
+def test_the_adapters_files_are_valid(name):
+    assert read_known_failures(ROOT / f"harness/backends/{name}.toml")

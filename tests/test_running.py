@@ -32,7 +32,16 @@ def test_the_example_meets_every_check_and_the_run_file_is_whole(shell, tmp_path
     assert run.records[-1] == {"type": "end"}
     assert {result["status"] for result in run.results} == {"pass", "unsupported"}
     passed = {result["check"] for result in run.results if result["status"] == "pass"}
-    assert passed == {"values", "strides", "padding", "guards", "copies", "fuzz"}
+    assert passed == {
+        "values",
+        "strides",
+        "padding",
+        "guards",
+        "copies",
+        "fuzz",
+        "offsets",
+        "replay",
+    }
 
     assert shell("harness", "report").code == 0
     assert "mine on npu" in (tmp_path / "results/report.html").read_text()

@@ -78,12 +78,12 @@ def test_softplus_may_be_exact_or_as_kernels_write_it(softplus):
             kernels.kda_recurrent(*args, lower_bound=lower_bound)
 
     case = "lens=8+8+8,width=8,heads=12,dtype=f32,bound=none,decay=slow"
-    assert judge("kda_recurrent", implementation, case).metrics["error"] < 0.3
+    assert judge("kda_recurrent", implementation, case).record.metrics["error"] < 0.3
 
 
 def test_undefined_rows_are_never_compared():
     scribble = then("kda_recurrent", lambda out, **_: out[6:].fill_(torch.inf))
-    assert judge("kda_recurrent", scribble, "pad=3,poison=nan").metrics["error"] < 1
+    assert judge("kda_recurrent", scribble, "pad=3,poison=nan").record.metrics["error"] < 1
 
 
 def test_a_written_nan_is_told_from_an_unwritten_output():
@@ -154,7 +154,7 @@ def test_declining_a_type_is_no_refusal_even_on_a_view():
 
 def test_a_kernel_for_one_head_size_gets_the_small_cases_at_that_size():
     only_128 = declining(lambda x: x.shape[-1] != 128)
-    assert "Run at v=128" in next(iter(judge("gated_norm", only_128, "x:transposed").notes))
+    assert "Run at v=128" in next(iter(judge("gated_norm", only_128, "x:transposed").record.notes))
     with pytest.raises(Unsupported):
         judge("gated_norm", only_128, "v=60")
 

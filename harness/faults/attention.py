@@ -122,7 +122,7 @@ FAULTS = [
          "part_lse = _scratch.setdefault((T, H, splits), q.new_empty(T, H, splits).float())\n"
          "        if not torch.cuda.is_current_stream_capturing():\n"
          "            part_lse.fill_(-torch.inf)",
-         "PAIRS = 8": "_scratch = {}\nPAIRS = 8",
+         "PAIRS = 4": "_scratch = {}\nPAIRS = 4",
          "    part_lse += (first": "    if split * per_split >= length:\n"
                                    "        return\n"
                                    "    part_lse += (first"},
@@ -147,7 +147,7 @@ FAULTS = [
          "if len(_workspace.get(q.device, ())) < T * H * splits * L:\n"
          "            _workspace[q.device] = q.new_empty(T * H * splits * L, dtype=torch.float32)\n"
          "        parts = _workspace[q.device][: T * H * splits * L].view(T, H, splits, L)",
-         "PAIRS = 8": "_workspace = {}\nPAIRS = 8"},
+         "PAIRS = 4": "_workspace = {}\nPAIRS = 4"},
         "has been freed",
     ),
     # rebind
@@ -193,7 +193,7 @@ FAULTS = [
     # compile
     Fault(
         "too_much_shared_memory", "compile", *DECODE,
-        {"tile.query_rows, tile.keys(q)": "tile.query_rows, 4 * tile.keys(q)"},
+        {"tile.query_rows, tile.keys(cache)": "tile.query_rows, 4 * tile.keys(cache)"},
         "gfx942 has 65536 bytes of shared memory",
     ),
     Fault(

@@ -24,8 +24,9 @@ class Tiles:
     attention_warps: int
     attention_stages: int
 
-    def keys(self, q: Tensor) -> int:
-        return max(self.key_tile * 2 // q.itemsize, SMALLEST_DOT)
+    def keys(self, cache: Tensor) -> int:
+        """Half as many of float32, and of fp8, which is widened in registers."""
+        return self.key_tile if cache.itemsize == 2 else self.key_tile // 2
 
 
 # An AMD wavefront has twice a warp's lanes, so half as many hold the same tile.

@@ -23,7 +23,7 @@ from harness.backends.triton.paged import entries_at, fp8_limit, read_scale
 from harness.backends.triton.softmax import EMPTY, attend, join, reciprocal
 
 SHORTEST_SPLIT = 256  # keys. Below this, the partial results cost more traffic than the keys.
-PAIRS = 8  # of token and head, whose splits one program joins
+PAIRS = 4  # of token and head, whose splits one program joins
 
 
 def mla_decode(
@@ -47,7 +47,7 @@ def mla_decode(
     split_kernel[(row_tiles, splits, N)](
         *strided(*token_major(q), cache, block_table, cu_seqlens, seq_lens, parts, part_lse),
         scale, softmax_scale, causal, H, P, fp8_limit(cache),
-        *with_tiles(L, q.shape[2] - L, least=SMALLEST_DOT), tile.query_rows, tile.keys(q),
+        *with_tiles(L, q.shape[2] - L, least=SMALLEST_DOT), tile.query_rows, tile.keys(cache),
         num_warps=tile.attention_warps, num_stages=tile.attention_stages,
     )  # fmt: skip
     if splits > 1:

@@ -20,7 +20,7 @@ def sparse_attention(
     sparse_kernel[(T, triton.cdiv(H, tile.query_rows))](
         *strided(*token_major(q), cache, indices, out), sink, 0 if sink is None else sink.stride(0),
         scale, softmax_scale, indices.shape[1], H, cache.shape[1], fp8_limit(cache),
-        *with_tiles(D, least=SMALLEST_DOT), tile.query_rows, tile.keys(q),
+        *with_tiles(D, least=SMALLEST_DOT), tile.query_rows, tile.keys(cache),
         num_warps=tile.attention_warps, num_stages=tile.attention_stages,
     )  # fmt: skip
 

@@ -1,0 +1,46 @@
+"""Our kernels do their work in the launches and loads that they are meant to."""
+
+import pytest
+
+from harness.case import Case
+from harness.emulation.checker import Access, Checker
+from harness.ops import OPS
+from harness.platforms.platform import choose
+from harness.subject import Subject
+
+pytest.importorskip("triton")
+
+
+def call(op, case):
+    from harness.backends.triton import backend
+
+    subject = Subject(OPS[op], backend, choose("rocm", None, emulate=True))
+    return subject.run(Case.parse(case, OPS[op])).calls[0]
+
+
+@pytest.mark.parametrize(
+    ("case", "launches"),
+    [
+        ("layers=5", 1),
+        ("layers=5,own_slots=true,caches:pooled", 1),
+        ("layers=3,last_page=4", 3),
+        ("layers=3,caches:row-gaps", 3),
+    ],
+)
+def test_context_goes_in_with_one_launch_unless_the_layouts_differ(case, launches):
+    assert call("mla_context_insert", case).launches == ["insert_kernel"] * launches
+
+
+@pytest.mark.parametrize(("heads", "tiles"), [(4, 1), (5, 2)])
+def test_decode_reads_the_cache_once_for_each_tile_of_16_query_rows(heads, tiles, monkeypatch):
+    loaded, access = [], Checker.access
+
+    def counted(self, kind, origin, addresses, size):
+        if kind is Access.LOAD and origin.name == "cache":
+            loaded.append(len(addresses))
+        access(self, kind, origin, addresses, size)
+
+    monkeypatch.setattr(Checker, "access", counted)
+    launches = call("mla_decode", f"lens=4,context=596,heads={heads}").launches
+    assert launches == ["split_kernel", "join_kernel"]
+    assert sum(loaded) == tiles * 600 * (32 + 16)
