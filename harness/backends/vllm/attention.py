@@ -29,6 +29,8 @@ def mla_decode(
     (T, H, L), P = out.shape, cache.shape[1]
     if cache.dtype == torch.float8_e4m3fn and not ON_AMD and _capability(q) < (8, 9):
         raise Unsupported("vLLM refuses an fp8 cache for this kernel before sm_89")
+    if H > 1 and not ON_AMD and (q.shape[2] - L) * q.itemsize <= 16:
+        raise Unsupported("a rotary part of 16 bytes or fewer is too narrow for its tl.dot")
     if T == 0 or len(seq_lens) == 0:
         return
     # As in `TritonMLAImpl.forward_mqa`, each query becomes a request with a length of its own.
