@@ -63,7 +63,7 @@ class Backend:
         computes_in: str | None = None,
         direct: Iterable[str] = (),
     ) -> Callable[[F], F]:
-        """Register a function, or a class with `__call__` that is built once per test.
+        """Register a function, or a class with `__call__` that is built once per case.
 
         null_slot: 0 if slot 0 means "none", in place of negative slots.
         capturable: False if it cannot be captured in a graph.

@@ -1,6 +1,6 @@
 """One call of a backend, and all that was seen of it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 from harness.backend import Implementation
 from harness.compare import Expected
 from harness.errors import Failure, Kind
-from harness.op import NONE, Op, Problem
+from harness.op import NONE, Op, Problem, Verdict
 from harness.oracle import expected_of
 from harness.probes.placement import Memory
 from harness.probes.traffic import Traffic
@@ -26,19 +26,25 @@ class Call:
     warnings: list[str]  # worth knowing even if the result is right
     clues: list[str]  # worth knowing if it is wrong
     trespasses: list[str]  # changes to memory that is no argument's any more, or far from one
+    effort: float  # the seconds that the emulator takes for so much work, on a usual machine
     when: str = ""  # which call of the case this is, if there are several
 
     @cached_property
-    def expected(self) -> dict[str, Expected]:
+    def expected(self) -> Mapping[str, Verdict]:
+        if not self.problem.defined:
+            return {}
         args = self.problem.args | self.before.views()
         if self.implementation.null_slot is not None:
             for name, argument in self.op.arguments.items():
                 if argument.takes_null_slot:
                     null = args[name] == self.implementation.null_slot
                     args[name] = args[name].masked_fill(null, NONE)
-        return expected_of(
-            self.op, replace(self.problem, args=args), self.implementation.computes_in
-        )
+
+        def usual(**keywords: Any) -> dict[str, Expected]:
+            problem = replace(self.problem, args=args | keywords)
+            return expected_of(self.op, problem, self.implementation.computes_in)
+
+        return self.op.judge(args, self.after.views(), usual) if self.op.judge else usual()
 
     @cached_property
     def errors(self) -> dict[str, Any]:
@@ -47,6 +53,7 @@ class Call:
         return {
             name: expected.error(got[name]).where(self.problem.defined[name], 0)
             for name, expected in self.expected.items()
+            if name in self.problem.defined
         }
 
 

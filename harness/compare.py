@@ -26,7 +26,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from harness.op import Argument, Op, list_of, members
-from reference.kernels.fp8 import FP8_TYPES, quantize
+from reference.kernels.fp8 import FP8_TYPES, dequantize, quantize
 
 # A kernel as good as the baseline has errors of the same size in other rows. They are about normal,
 # so 8 times their mean is over 6 standard deviations, which millions of rows do not reach.
@@ -85,6 +85,20 @@ class ExpectedFp8(Expected):
         return [quantize(end, self.scale, self.dtype).double() for end in ends]
 
 
+@dataclass(frozen=True)
+class Choice:
+    """An output with more than one right value, and each way in which an element of it is wrong."""
+
+    faults: Mapping[str, Tensor]  # from what was expected, to where it was not met
+
+    def error(self, got: Tensor) -> Tensor:
+        wrong = torch.stack(list(self.faults.values())).any(0)
+        return torch.zeros(got.shape, dtype=torch.float64).masked_fill(wrong, torch.inf)
+
+    def describe(self, index: tuple[int, ...]) -> str:
+        return next(expected for expected, wrong in self.faults.items() if wrong[index])
+
+
 def expect(
     op: Op[Any], args: Mapping[str, Any], defined: Mapping[str, Tensor], computes_in: str | None
 ) -> dict[str, Expected]:
@@ -101,7 +115,8 @@ def expect(
             expected[name] = Expected(value, torch.tensor(SMALLEST_NORMAL))
             continue
         # Half a step is between a quarter and a half of eps, relative to the value.
-        rounding = max(_eps(baseline[name].dtype), _operand_eps(operands)) / 4
+        stored_as = _activation_type(op, args) if is_fp8 else dtype
+        rounding = max(_eps(stored_as), _operand_eps(operands)) / 4
         precision = max(FINEST_PRECISION, rounding)
         if op.exact:  # It may divide by the scale in the activations' type.
             error = precision * value.abs()
@@ -131,17 +146,20 @@ def _rounding_error(
 def _run_reference(
     op: Op[Any], args: Mapping[str, Any], dtype: torch.dtype | None
 ) -> dict[str, Any]:
-    """In `dtype`, or in the arguments' own types. An fp8 cache is read, but never written."""
-    own = dict(args)
-    for name, argument in op.tensors(args).items():
-        wanted = args[name].dtype
-        if wanted in FP8_TYPES:
-            wanted = (dtype or _activation_type(op, args)) if argument.is_written else wanted
-        elif wanted.is_floating_point:
+    """In `dtype`, or in the arguments' own types. What goes into fp8 is kept as it was before,
+    except that a baseline which reads it back must pay for its rounding."""
+    own, tensors = dict(args), op.tensors(args)
+    written_fp8 = [n for n, a in tensors.items() if a.is_written and args[n].dtype in FP8_TYPES]
+    for name in tensors:
+        value, wanted = args[name], args[name].dtype
+        if name in written_fp8 and (dtype or not op.reads_back):
+            value = dequantize(value, _scale_of(name, op, args).double())
+            wanted = dtype or _activation_type(op, args)
+        elif wanted.is_floating_point and wanted not in FP8_TYPES:
             wanted = dtype or wanted
-        own[name] = args[name].to(wanted, memory_format=torch.contiguous_format, copy=True)
+        own[name] = value.to(wanted, memory_format=torch.contiguous_format, copy=True)
     op.invoke(op.reference, own)
-    return own
+    return own | {name: dequantize(own[name], _scale_of(name, op, own)) for name in written_fp8}
 
 
 def _scale_of(cache: str, op: Op[Any], args: Mapping[str, Any]) -> Tensor:

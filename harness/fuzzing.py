@@ -115,7 +115,6 @@ class _Attempts:
 
     def _run(self, drawn: Case) -> None:
         for case in dict.fromkeys([drawn, drawn.at_model_sizes(self.subject.op)]):
-            self.subject.fresh()  # or a failure could depend on earlier cases, and its repro pass
             try:
                 self.check(case)
             except Unsupported as reason:

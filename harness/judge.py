@@ -58,7 +58,7 @@ def judge(
 ) -> Result:
     platform = job.plan.platform
     loaded = job.plan.backends[job.backend]
-    subject = Subject(job.op, loaded.backend, platform, before_call, loaded.spec)
+    subject = Subject(job.op, loaded.backend, platform, before_call, loaded.spec, job.plan.level)
     record = subject.record
     try:
         result = _verdict(job, subject, check)
@@ -77,7 +77,7 @@ def judge(
         notes = []  # They are about other cases than the one that is reported.
     return replace(
         result,
-        message="\n".join(filter(None, [result.message, *notes])),
+        message="\n".join(filter(None, [result.message, *notes, record.provenance])),
         metrics=record.metrics,
         kernels=list(record.kernels),
         # On the cpu platform too, a Triton kernel can only have been interpreted.

@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from enum import Enum, auto
 from functools import cached_property
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, Protocol, TypeVar
 
 import torch
 from hypothesis.strategies import SearchStrategy
 from torch import Tensor
 
+from harness.chance.laws import Experiment
 from harness.errors import BadInput
 
 Dtype = Literal["bf16", "f16", "f32"]
@@ -34,8 +35,9 @@ class Argument:
 
     role: Role
     axes: tuple[str, ...]
-    is_list: bool = False  # of such tensors, which a `Problem` holds as `name[0]`, `name[1]`, ...
-    # For a table, the pool that it points into. For a list of pools it has a row for each.
+    # A list or a dict of such tensors, which a `Problem` holds one by one, as `name[key]`.
+    container: type[list[Any]] | type[dict[str, Any]] | None = None
+    # For a table, the pool that it points into. For a list of them it may have a row per layer.
     slots_of: str | None = None
     pages_of: str | None = None
     slots_like: str | None = None  # for a pool, another whose tables point into this one too
@@ -50,7 +52,12 @@ class Argument:
 
     @property
     def is_activation(self) -> bool:
-        return self.role is Role.INPUT and self.is_per_token and not self.is_log
+        per_request = self.axes[:1] == ("request",) and len(self.axes) > 1
+        return self.role is Role.INPUT and (self.is_per_token or per_request) and not self.is_log
+
+    @property
+    def is_list(self) -> bool:
+        return self.container is list
 
     @property
     def is_per_token(self) -> bool:
@@ -89,9 +96,10 @@ class Params:
             value = getattr(self, f.name)
             may_be_zero = isinstance(value, tuple) or f.default == 0
             least = f.metadata.get("least", 0 if may_be_zero else 1)
+            most = f.metadata.get("most", MAX_SIZE)
             for number in value if isinstance(value, tuple) else [value]:
-                if type(number) is int and not least <= number <= MAX_SIZE:
-                    raise BadInput(f"{f.name} must be from {least} to {MAX_SIZE}.")
+                if type(number) is int and not least <= number <= most:
+                    raise BadInput(f"{f.name} must be from {least} to {most}.")
 
     def facts(self) -> dict[str, bool]:
         """What known failures can say of the batch, beyond the fields, and whether each holds."""
@@ -154,6 +162,9 @@ class Draw:
     def uniform(self, *shape: int) -> Tensor:
         return torch.rand(shape, generator=self.generator, dtype=torch.float32)
 
+    def integers(self, limit: int, *shape: int) -> Tensor:
+        return torch.randint(limit, shape, generator=self.generator)
+
     def below(self, limit: int) -> int:
         return int(torch.randint(limit, (), generator=self.generator))
 
@@ -180,7 +191,24 @@ class Cases(Generic[P]):
     # What a kernel written for one model may insist on. See `Subject.run`.
     model_sizes: Mapping[str, int]
     narrow: Sequence[P] = ()  # the typical case, with its pool in a type of another size
-    parallel: Sequence[P] = ()  # batches to cut along their tokens, if ranks can share the work
+    parallel: Sequence[P] = ()  # batches whose work ranks can share
+    laws: Sequence[P] = ()  # for `Op.experiment`, the most telling first
+
+
+class Verdict(Protocol):
+    """What is right for one written argument."""
+
+    def error(self, got: Tensor) -> Tensor:
+        """Each element's error, as a share of what is allowed: up to 1 is right."""
+
+    def describe(self, index: tuple[int, ...]) -> str: ...
+
+
+# Takes the arguments as they were, the tensors as the backend left them, and the usual rule, to
+# which it can give further keywords for the reference.
+Judge = Callable[
+    [Mapping[str, Any], Mapping[str, Tensor], Callable[..., dict[str, Any]]], Mapping[str, Verdict]
+]
 
 
 @dataclass(frozen=True, eq=False)
@@ -194,6 +222,11 @@ class Op(Generic[P]):
     exact: bool = False  # it only moves values, so that nothing but an fp8 cache may round them
     # What gives a rank its own tables. Its output `rank_X` stands in for the argument `X`.
     sharded_by: "Op[Any] | None" = None
+    # Or else ranks each take an equal share of this tensor's rows, and are given a `group`.
+    sharded_weight: str | None = None
+    reads_back: bool = False  # it reads what it has just written to a cache, rounding and all
+    judge: Judge | None = None  # if some outputs are choices, with more than one right value
+    experiment: Callable[[P, Draw], Experiment] | None = None  # if it samples
 
     @property
     def name(self) -> str:
@@ -215,7 +248,7 @@ class Op(Generic[P]):
         return {
             key: argument
             for name, argument in self.arguments.items()
-            for key in members(name, args)
+            for key in (members(name, args) if argument.container else [name])
             if args[key] is not None
         }
 
@@ -223,12 +256,15 @@ class Op(Generic[P]):
         return [name for name, argument in self.tensors(args).items() if argument.is_pool]
 
     def bind(self, args: Mapping[str, Any]) -> inspect.BoundArguments:
-        lists = [name for name, argument in self.arguments.items() if argument.is_list]
-        return self.signature.bind(
-            **{key: value for key, value in args.items() if list_of(key) not in lists},
-            **{name: [args[key] for key in members(name, args)] for name in lists},
-        )
+        packed = {name: args[name] for name in self.signature.parameters if name in args}
+        for name, argument in self.arguments.items():
+            if argument.container:
+                held = {key[len(name) + 1 : -1]: args[key] for key in members(name, args)}
+                packed[name] = list(held.values()) if argument.is_list else held
+        return self.signature.bind(**packed)
 
     def invoke(self, function: Callable[..., object], args: Mapping[str, Any]) -> object:
-        bound = self.bind(args)
-        return function(*bound.args, **bound.kwargs)
+        """Keywords beyond the signature are the reference's own, and are passed on."""
+        bound, known = self.bind(args), self.signature.parameters
+        extra = {name: value for name, value in args.items() if list_of(name) not in known}
+        return function(*bound.args, **bound.kwargs, **extra)

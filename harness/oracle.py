@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from harness.compare import Expected, expect
-from harness.op import Op, Problem, Role
+from harness.op import Op, Problem, Role, list_of
 from harness.probes.placement import bits
 
 # Consecutive tests mostly differ only in layout or poison, which cannot change the answer.
@@ -37,7 +37,7 @@ def _same_where_live(op: Op[Any], problem: Problem, name: str, other: Any) -> bo
         return type(value) is type(other) and value == other
     if (value.shape, value.dtype) != (other.shape, other.dtype):
         return False
-    if op.argument(name).role is Role.OUTPUT:
+    if list_of(name) in op.arguments and op.argument(name).role is Role.OUTPUT:
         return True
     if name in problem.live:
         return not ((value != other) & problem.live[name]).any()

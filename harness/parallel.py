@@ -1,109 +1,77 @@
-"""Context parallelism: each rank makes the call on its run of the tokens. Outputs are joined."""
+"""Several ranks give what one gives, whether they share the tokens or a weight's rows."""
 
-import os
-import sys
-import tempfile
 from collections.abc import Iterator
-from contextlib import closing
 from dataclasses import replace
-from datetime import timedelta
-from functools import partial
-from typing import Any
 
 import torch
 import torch.distributed as dist
+import torch.nn.functional as F
 from torch import Tensor
 
-from harness import emulation
+from harness import ranks
 from harness.call import Call, Trial
 from harness.case import Case
-from harness.errors import Failure, Inconclusive
-from harness.helper import Died, Helper
+from harness.errors import BadInput, Failure
 from harness.op import NONE, Problem, Role
-from harness.platforms.platform import Platform
 from harness.probes.placement import Memory
 from harness.probes.poison import poison_value
-from harness.rules import stray_changes
+from harness.rules import stray_changes, wrong_values
 from harness.session import Session, Step
 from harness.subject import Script, Subject
-from harness.ticket import Ticket, redeem, ticket_for
 from reference.kernels.parallel import rank_rows
 
 Outputs = dict[str, Tensor]
 
 
 def script_for(subject: Subject, case: Case) -> Script:
-    return partial(_on_processes, subject) if case.distributed else _in_turn
+    if not subject.op.cases.parallel:
+        raise BadInput(f"ranks cannot share the work of {subject.op.name}. Choose another --check.")
+    if subject.op.sharded_weight:  # Such ranks talk during the call, so they cannot take turns.
+        return lambda session: iter([ranks.on_each(subject, session, _by_weight)])
+    if case.distributed:
+        return lambda session: iter([ranks.on_each(subject, session, _by_tokens)])
+    return _by_tokens_in_turn
 
 
-def _in_turn(session: Session) -> Iterator[Call]:
-    step, calls = next(session.steps()), []
-    for rank in range(_ranks(session)):
-        calls.append(_on_rank(session, step, rank))
+def _by_tokens_in_turn(session: Session) -> Iterator[Call]:
+    step = next(session.steps())
+    calls = [_on_rank(session, step, rank) for rank in range(ranks.count(session))]
     yield _joined(session, step, calls, [_outputs(call) for call in calls])
 
 
-def _on_processes(subject: Subject, session: Session) -> Iterator[Call]:
-    """This process is rank 0."""
-    if not dist.is_available():
-        raise Inconclusive("This build of torch has no torch.distributed.")
-    store = f"{session.enter_context(tempfile.TemporaryDirectory())}/store"
-    ticket = ticket_for(subject, session.case)
-    others = [
-        session.enter_context(closing(Helper())).start(_serve_rank, ticket, rank, store)
-        for rank in range(1, _ranks(session))
-    ]
+def _by_tokens(session: Session, rank: int) -> Call:
     step = next(session.steps())
-    call = _on_rank(session, step, rank=0)
-    try:
-        for other in others:
-            next(other)  # A rank that has failed would never come to the meeting.
-    except Died as death:
-        raise Failure(f"Another rank died: {death}") from None
-    yield _joined(session, step, [call], _gather(session, _outputs(call), 0, store))
+    call = _on_rank(session, step, rank)
+    gathered = {name: ranks.gather(session, x) for name, x in _outputs(call).items()}
+    parts = [
+        dict(zip(gathered, each, strict=True)) for each in zip(*gathered.values(), strict=True)
+    ]
+    return _joined(session, step, [call], parts)
 
 
-def _serve_rank(ticket: Ticket, rank: int, store: str) -> Iterator[str]:
-    platform = Platform(**ticket["platform"])
-    if platform.on_host:
-        emulation.install(platform.name, platform.arch)
-    else:
-        runtime = torch.get_device_module(platform.device)
-        runtime.set_device(rank % runtime.device_count())
-    subject, case = redeem(ticket)
-    with subject.session(case) as session:
-        call = _on_rank(session, next(session.steps()), rank)
-        yield "ready"
-        _gather(session, _outputs(call), rank, store)
-
-
-def _gather(session: Session, outputs: Outputs, rank: int, store: str) -> list[Outputs]:
-    """Through the platform's own backend if each rank has a device, and otherwise gloo."""
-    platform, ranks = session.platform, _ranks(session)
-    enough = (
-        not platform.on_host and torch.get_device_module(platform.device).device_count() >= ranks
-    )
-    device = platform.device if enough else torch.device("cpu")
-    os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
-    dist.init_process_group(
-        dist.get_default_backend_for_device(device),
-        init_method=f"file://{store}",
-        timeout=timedelta(seconds=60),
-        world_size=ranks,
-        rank=rank,
-    )
-    try:
-        gathered: list[Outputs] = [{} for _ in range(ranks)]
-        for name, tensor in outputs.items():
-            own = tensor.contiguous().to(device)
-            parts = [torch.empty_like(own) for _ in range(ranks)]
-            dist.all_gather(parts, own)
-            for each, part in zip(gathered, parts, strict=True):
-                each[name] = part.cpu()
-        dist.barrier()  # Nobody leaves while another is still reading.
-        return gathered
-    finally:
-        dist.destroy_process_group()
+def _by_weight(session: Session, rank: int) -> Call:
+    """Every rank must give the whole result, and all must make the same choices."""
+    step, name, count = next(session.steps()), session.op.sharded_weight, ranks.count(session)
+    assert name is not None
+    args = step.problem.args | step.before.views()
+    rows = rank_rows(len(args[name]), rank, count)
+    shard = F.pad(args[name], (0, 0, 0, count * len(rows)))[rows.start : rows.stop]
+    own = Problem(args | {name: shard, "group": dist.group.WORLD})
+    call = next(session.call(session.step_of(own), f"On rank {rank} of {count}:"))
+    results = call.after.views()
+    choices = [key for key, x in _outputs(call).items() if not x.is_floating_point()]
+    gathered = {key: ranks.gather(session, results[key]) for key in choices}
+    after = _copy(step.before)
+    for key, view in after.views().items():
+        if session.op.argument(key).is_written:
+            view.copy_(results[key])
+    whole = replace(call, problem=step.problem, before=step.before, after=after)
+    session.record.count(whole)
+    Trial([whole]).forbid(wrong_values, stray_changes)
+    for key, parts in gathered.items():
+        if any(((part != parts[0]) & step.problem.defined[key]).any() for part in parts):
+            raise Failure(f"The ranks differ in `{key}`: {[part.tolist() for part in parts]}")
+    return whole
 
 
 def _on_rank(session: Session, step: Step, rank: int) -> Call:
@@ -111,9 +79,9 @@ def _on_rank(session: Session, step: Step, rank: int) -> Call:
     op, args = session.op, step.problem.args | step.before.views()
     per_token = [name for name, argument in op.tensors(args).items() if argument.is_per_token]
     tokens = len(args[per_token[0]])
-    rows = rank_rows(tokens, rank, _ranks(session))
+    rows = rank_rows(tokens, rank, ranks.count(session))
     tables, clues = _tables(
-        session, args | {"tokens": tokens, "rank": rank, "ranks": _ranks(session)}
+        session, args | {"tokens": tokens, "rank": rank, "ranks": ranks.count(session)}
     )
     own = {name: _cut(args[name], rows, session.case.poison) for name in per_token}
     calls = list(session.call(session.step_of(Problem(args | tables | own)), f"On rank {rank}:"))
@@ -131,16 +99,8 @@ def _tables(session: Session, args: dict[str, object]) -> tuple[Outputs, list[st
     given = {name: args[outputs.get(name, name)] for name in shard.signature.parameters}
     right = {name: x.clone() if isinstance(x, Tensor) else x for name, x in given.items()}
     shard.invoke(shard.reference, right)
-    got: dict[str, Any] = right
-    if shard.name in session.backend.implementations:
-        case = Case(shard.cases.typical)
-        with Session(shard, session.backend, session.platform, case, session.record) as sharding:
-            step = sharding.step_of(Problem(given))
-            got = next(
-                sharding.call(step, f"In {shard.name}, on rank {args['rank']}:")
-            ).after.views()
-    else:
-        session.record.note(f"The ranks' tables are from the reference's {shard.name}.")
+    blank = {name: torch.zeros_like(torch.as_tensor(given[name])) for name in outputs}
+    got = session.consult(shard, given | blank, f"In {shard.name}, on rank {args['rank']}:")
     clues = [
         f"{shard.name} gave rank {args['rank']} {name} {got[name].tolist()}, not {want}"
         for name in outputs
@@ -164,7 +124,7 @@ def _outputs(call: Call) -> Outputs:
 
 def _joined(session: Session, step: Step, calls: list[Call], parts: list[Outputs]) -> Call:
     """The call that one rank would have made, had it given these outputs."""
-    after = Memory({name: x.clone() for name, x in step.before.buffers.items()}, step.before.places)
+    after = _copy(step.before)
     for name, view in after.views().items():
         if name in parts[0]:
             view.copy_(torch.cat([part[name] for part in parts])[: len(view)])
@@ -181,5 +141,5 @@ def _joined(session: Session, step: Step, calls: list[Call], parts: list[Outputs
     return joined
 
 
-def _ranks(session: Session) -> int:
-    return session.case.parallel or 1
+def _copy(memory: Memory) -> Memory:
+    return Memory({name: buffer.clone() for name, buffer in memory.buffers.items()}, memory.places)

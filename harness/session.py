@@ -1,6 +1,6 @@
 """Serve one case to a backend as an engine would: step by step, eagerly or from a graph."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
@@ -20,6 +20,7 @@ from harness.platforms.platform import Platform
 from harness.probes.far_stage import FarStage
 from harness.probes.launches import device_launches
 from harness.probes.layouts import LAYOUTS
+from harness.probes.operators import tensors_in
 from harness.probes.placement import Memory, place
 from harness.probes.poison import poisoned
 from harness.probes.stage import Stage
@@ -39,6 +40,7 @@ class Record:
     metrics: dict[str, float] = field(default_factory=dict)
     kernels: dict[str, None] = field(default_factory=dict)
     notes: dict[str, None] = field(default_factory=dict)
+    provenance: str = ""  # for an operation that is made of others, whose those were
 
     def note(self, *texts: str) -> None:
         self.notes.update(dict.fromkeys(texts))
@@ -78,9 +80,10 @@ class Session(ExitStack):
         self.case, self.record, self.count_traffic = case, record, count_traffic
         self.implementation = backend.implementations[op.name]
         self.stage = Stage(platform.device)
+        self.effort = 0.0  # of all its calls
         self._last: Call | None = None
         self._graph: tuple[Graph, object] | None = None  # and the shape that it was captured in
-        self._lists: dict[tuple[int, ...], list[Tensor]] = {}
+        self._containers: dict[tuple[int, ...], Any] = {}
 
     def steps(self) -> Iterator[Step]:
         """Each step finds in the pools what the backend has written there so far."""
@@ -118,6 +121,17 @@ class Session(ExitStack):
         for order in [Order.REVERSE, Order.TOGETHER] if racy else []:
             again = f"{when} With the programs run {order}:".strip()
             yield self._run(step, again, _at_once, dict.fromkeys(racy, order))[0]
+
+    def consult(self, op: Op[Any], args: dict[str, Any], when: str) -> Mapping[str, Any]:
+        """The arguments after another operation: the backend's if it has one, or the reference's."""
+        if op.name not in self.backend.implementations:
+            self.record.note(f"The reference's {op.name} serves, since the backend has none.")
+            op.invoke(op.reference, args)
+            return args
+        with Session(op, self.backend, self.platform, Case(op.cases.typical), self.record) as other:
+            call = next(other.call(other.step_of(Problem(args)), when))
+        self.effort += call.effort
+        return call.after.views()
 
     def capture(self, step: Step, when: str = "") -> Iterator[Call]:
         """Warm up with one eager call, which is yielded, and then capture."""
@@ -158,9 +172,12 @@ class Session(ExitStack):
         call = self._last = Call(
             self.op, self.implementation, step.problem, step.before, self.stage.read(),
             checker.launches, traffic, warnings, clues + self.stage.clues(),
-            self.stage.trespasses(), when,
+            self.stage.trespasses(), checker.effort, when,
         )  # fmt: skip
+        self.effort += call.effort
         self.record.count(call)
+        if served := getattr(self.record.built[self.op.name], "served_by", None):
+            self.record.provenance = served()
         return call, list(checker.conflicts)
 
     def _launch(
@@ -202,12 +219,12 @@ class Session(ExitStack):
             with Traffic({}, poison).watching() if poison else nullcontext():
                 built[self.op.name] = self.implementation.build()
         bound = self.op.bind(args)
-        # A list of the same tensors is the same list, so a backend may go by its identity.
-        positional = [
-            self._lists.setdefault(tuple(map(id, x)), x) if isinstance(x, list) else x
-            for x in bound.args
-        ]
+        positional = [self._kept(x) if isinstance(x, list | dict) else x for x in bound.args]
         return partial(invoke, built[self.op.name], positional, bound.kwargs)
+
+    def _kept(self, container: Any) -> Any:
+        """While its tensors are the same, so is a list or dict. A backend may go by its identity."""
+        return self._containers.setdefault(tuple(map(id, tensors_in(container))), container)
 
 
 def invoke(function: Callable[..., object], args: list[Any], kwargs: dict[str, Any]) -> object:

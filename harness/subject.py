@@ -30,11 +30,12 @@ class Subject:
         platform: Platform,
         before_call: Callable[[Case], None] = lambda case: None,
         spec: str = "",  # what another process can load the backend by
+        level: str = "quick",
     ) -> None:
         self.op = op
         self.backend = backend
         self.platform = platform
-        self.spec = spec
+        self.spec, self.level = spec, level
         self.implementation = backend.implementations[op.name]
         self.record = Record(before_call)
 
@@ -56,11 +57,9 @@ class Subject:
             )
         return self._run_or_refuse(larger, script, count_traffic)
 
-    def fresh(self) -> None:
-        """Build a stateful implementation anew at the next call."""
-        self.record.built.clear()
-
     def session(self, case: Case, *, count_traffic: bool = False) -> Session:
+        """A stateful implementation is built anew for each."""
+        self.record.built.clear()
         return Session(self.op, self.backend, self.platform, case, self.record, count_traffic)
 
     def _run_or_refuse(self, case: Case, script: Script, count_traffic: bool) -> Trial:

@@ -1,4 +1,4 @@
-"""Ranks that each take a run of the tokens give, joined, what one rank gives."""
+"""Ranks that share the tokens, or the vocabulary, give what one rank gives."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -12,6 +12,10 @@ from harness.subject import Subject
 
 
 def splits(op: Op[Any], level: str) -> Iterator[Case]:
+    if op.sharded_weight:
+        sizes = (2, 3) if level == "full" else (2,)
+        yield from (Case(op.cases.parallel[0], parallel=n, distributed=True) for n in sizes)
+        return
     for params in op.cases.parallel:
         yield from (Case(params, poison="nan", parallel=ranks) for ranks in (2, 3, 8))
     # A process takes seconds to start, so at `quick` only the sharded kind of operation gets one.

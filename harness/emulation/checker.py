@@ -15,6 +15,9 @@ from harness.emulation.source import Line, kernel_line
 from harness.emulation.views import Addresses, View
 from harness.errors import Failure
 
+# With the arithmetic between accesses. A measure of work that, unlike a clock, repeats exactly.
+SECONDS_PER_ACCESS, SECONDS_PER_LANE = 1e-3, 2e-7
+
 
 class Access(StrEnum):
     LOAD = "loads"
@@ -51,6 +54,7 @@ class Checker:
         self.undefined_loads: dict[Line, None] = {}
         self.conflicts: dict[int, str] = {}  # by the launch's number
         self.program = 0
+        self.effort = 0.0
         self._log: races.Log | None = None
         self._owners: dict[View, View | None] = {}
         self._pointed_to: list[View] = []
@@ -95,6 +99,7 @@ class Checker:
         )
 
     def access(self, access: Access, origin: View | None, addresses: Addresses, size: int) -> None:
+        self.effort += SECONDS_PER_ACCESS + SECONDS_PER_LANE * len(addresses)
         if origin is not None and len(addresses):
             self._judge(access, origin, addresses, size)
         # A pointer that was read from a table has no origin, and each lane may go elsewhere.

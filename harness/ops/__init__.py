@@ -3,7 +3,22 @@
 from typing import Any
 
 from harness.op import Op
-from harness.ops import conv, kda, kda_layer, merge, mla_decode, mla_writes, norm, shard, window
+from harness.ops import (
+    conv,
+    draft,
+    filters,
+    inputs,
+    kda,
+    kda_layer,
+    markov,
+    merge,
+    mla_decode,
+    mla_writes,
+    norm,
+    rejection,
+    shard,
+    window,
+)
 
 _ALL: list[Op[Any]] = [
     kda.RECURRENT,
@@ -20,5 +35,10 @@ _ALL: list[Op[Any]] = [
     window.INDICES,
     window.SPARSE,
     shard.SHARD,
+    rejection.REJECTION,
+    filters.FILTER,
+    markov.MARKOV,
+    inputs.INPUTS,
+    draft.STEP,
 ]
 OPS = {op.name: op for op in _ALL}

@@ -204,7 +204,7 @@ CONTEXT_INSERT = Op(
         "kv": Argument(Role.INPUT, ("token", "layer", "feature"), broadcasts=False),
         "norm_weight": Argument(Role.INPUT, ("layer", "feature")),
         **_ANGLES,
-        "caches": replace(_CACHE, is_list=True, scaled_by="scales"),
+        "caches": replace(_CACHE, container=list, scaled_by="scales"),
         "slots": Argument(Role.INDEX, ("layer", "token"), slots_of="caches"),
         "scales": Argument(Role.INPUT, ("layer",)),
     },

@@ -94,11 +94,16 @@ def steps(p: ContextParams, draw: Draw) -> list[Sequences]:
     return [Sequences(shape, contexts(shape)) for shape in shapes(p, draw)]
 
 
-def paginate(p: PageParams, all_steps: list[Sequences], draw: Draw, P: int) -> list[Paging]:
-    """Shuffled pages of one cache. Its last page is never used, nor is one of the others."""
+def paginate(
+    p: PageParams, all_steps: list[Sequences], draw: Draw, P: int, lookahead: int = 0
+) -> list[Paging]:
+    """Shuffled pages of one cache, with room for `lookahead` more tokens in each sequence.
+
+    The last page is never used, nor is one of the others.
+    """
     first = max(draw.first_slot, int(not p.zero))
-    needed = max(int(((step.seq_lens() + P - 1) // P).sum()) for step in all_steps)
-    pages, columns = first + needed + 2, math.ceil(capacity(p) / P) + 1
+    needed = max(int(((step.seq_lens() + lookahead + P - 1) // P).sum()) for step in all_steps)
+    pages, columns = first + needed + 2, math.ceil((capacity(p) + lookahead) / P) + 1
     pagings = []
     for step in all_steps:
         free = iter([first, *(first + 1 + page for page in draw.permutation(needed))])
@@ -108,7 +113,7 @@ def paginate(p: PageParams, all_steps: list[Sequences], draw: Draw, P: int) -> l
         for n, rows in step.shape.live():
             whole = step.contexts[n] // P if p.shared else 0
             prefix += islice(free, max(whole - len(prefix), 0))
-            own = math.ceil((step.contexts[n] + len(rows)) / P) - whole
+            own = math.ceil((step.contexts[n] + len(rows) + lookahead) / P) - whole
             table[n][: whole + own] = [*prefix[:whole], *islice(free, own)]
         block_table = torch.tensor(table, dtype=torch.int32).view(-1, columns)
         pagings.append(Paging(step, block_table, P, pages))

@@ -96,7 +96,7 @@ class FarStage(Stage):
             if not high or high not in (argument.slots_of, argument.pages_of):
                 continue
             pool, table = self.op.arguments[high], tensors[name]
-            rows = table if pool.is_list else table[None]
+            rows = table if argument.axes[0] == "layer" else table[None]
             # Rows that are broadcast are one in memory, and so must be moved once.
             distinct = 1 if rows.stride(0) == 0 else len(rows)
             for row, member in zip(rows[:distinct], members(high, tensors), strict=False):

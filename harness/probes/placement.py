@@ -62,10 +62,10 @@ def place(
     tensors = {name: problem.args[name] for name in op.tensors(problem.args)}
     layout_of = {name: LAYOUTS.get(layouts.get(list_of(name), ""), CONTIGUOUS) for name in tensors}
     for name in problem.broadcast:
-        layout_of[name] = replace(layout_of[name], broadcast=0)
+        layout_of[name] = replace(layout_of[name], broadcast=0, fused=False)
     groups: dict[object, list[str]] = {}
     for name, layout in layout_of.items():
-        groups.setdefault(layout if layout.fused else name, []).append(name)
+        groups.setdefault((layout, tensors[name].dtype) if layout.fused else name, []).append(name)
     memory = Memory({}, {})
     for number, group in enumerate(groups.values(), start=1):
         first = group[0]

@@ -71,7 +71,7 @@ def filler(name: str, op: Op[Any], problem: Problem, kind: str | None) -> float:
     if argument.slots_of:
         return _spare_slot(argument.slots_of, op, problem)
     if argument.pages_of:
-        return len(problem.args[argument.pages_of]) - 1
+        return min(len(problem.args[key]) for key in members(argument.pages_of, problem.args)) - 1
     return tensor.flatten()[0].item() if tensor.numel() else 0
 
 

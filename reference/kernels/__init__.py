@@ -11,6 +11,7 @@
 """
 
 from reference.kernels.conv import causal_conv, causal_conv_prefill
+from reference.kernels.inputs import draft_inputs
 from reference.kernels.kda import kda_prefill, kda_recurrent
 from reference.kernels.mla import (
     merge_attention,
@@ -22,19 +23,26 @@ from reference.kernels.mla import (
 from reference.kernels.norm import gated_norm
 from reference.kernels.parallel import context_shard
 from reference.kernels.window import draft_window_indices, sparse_attention
+from reference.sampling.filters import top_k_top_p
+from reference.sampling.markov import markov_sample
+from reference.sampling.rejection import rejection_sample
 
 __all__ = [
     "causal_conv",
     "causal_conv_prefill",
     "context_shard",
+    "draft_inputs",
     "draft_window_indices",
     "gated_norm",
     "kda_prefill",
     "kda_recurrent",
+    "markov_sample",
     "merge_attention",
     "mla_cache_write",
     "mla_context_insert",
     "mla_decode",
     "mla_rope_cache",
+    "rejection_sample",
     "sparse_attention",
+    "top_k_top_p",
 ]

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from reference.kernels.common import sequences, widen
+from reference.common import sequences, widen
 
 WIDTH = 4
 HISTORY = WIDTH - 1

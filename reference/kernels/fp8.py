@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from reference.kernels.common import widen
+from reference.common import widen
 
 # gfx942 has e4m3fnuz, in which the same byte is worth half as much as in e4m3fn.
 FP8_TYPES = (torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e4m3fnuz)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from reference.kernels.common import sequences, widen
+from reference.common import sequences, widen
 
 
 def kda_recurrent(

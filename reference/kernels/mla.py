@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from reference.common import sequences, widen
 from reference.kernels import paged
-from reference.kernels.common import sequences, widen
 from reference.kernels.norm import rms_norm
 from reference.kernels.rope import rotate
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from reference.kernels.common import widen
+from reference.common import widen
 
 
 def gated_norm(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from reference.kernels.common import widen
+from reference.common import widen
 
 
 def rotate(x: Tensor, cos_sin: Tensor, interleaved: bool) -> Tensor:

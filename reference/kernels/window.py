@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from reference.common import sequences, widen
 from reference.kernels import paged
-from reference.kernels.common import sequences, widen
 
 
 def draft_window_indices(

@@ -1,8 +1,10 @@
 """The `torch` backend: batched, for any torch device."""
 
 from harness import Backend
-from harness.backends.layer import layer_on
-from harness.backends.torch import attention, conv, kda, mla_writes, norm, tables
+from harness.backends.draft import add_draft_model
+from harness.backends.kernels import layer_on
+from harness.backends.torch import attention, conv, kda, mla_writes, norm, sampling, tables
+from reference.kernels import markov_sample, top_k_top_p
 
 backend = Backend("torch")
 backend.implements("kda_recurrent")(kda.kda_recurrent)
@@ -19,3 +21,8 @@ backend.implements("merge_attention")(attention.merge_attention)
 backend.implements("draft_window_indices")(tables.draft_window_indices)
 backend.implements("sparse_attention")(attention.sparse_attention)
 backend.implements("context_shard")(tables.context_shard)
+backend.implements("rejection_sample")(sampling.rejection_sample)
+backend.implements("top_k_top_p")(top_k_top_p)
+backend.implements("markov_sample")(markov_sample)
+backend.implements("draft_inputs")(tables.draft_inputs)
+add_draft_model(backend)

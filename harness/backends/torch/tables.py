@@ -1,6 +1,7 @@
-"""The tables that attention reads: a draft block's window, and a rank's share of the batch."""
+"""The tables that attention reads: a window, a rank's share, and the drafter's next batch."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 
@@ -32,3 +33,30 @@ def context_shard(
     rank_cu_seqlens.copy_(offsets.clamp(0, run))
     lengths = seq_lens - (offsets[1:] - rank_cu_seqlens[1:]) if causal else seq_lens
     rank_seq_lens.copy_(lengths * ((rank_cu_seqlens.diff() > 0) & (seq_lens > 0)))
+
+
+def draft_inputs(
+    positions: Tensor, cu_seqlens: Tensor, num_rejected: Tensor, anchors: Tensor,
+    block_table: Tensor, context_slots: Tensor, block_tokens: Tensor, block_positions: Tensor,
+    block_slots: Tensor, seq_lens: Tensor, *, mask_token: int, page_size: int,
+) -> None:  # fmt: skip
+    (N, B), T, P, device = block_tokens.shape, len(positions), page_size, positions.device
+    if N == 0:
+        context_slots.fill_(-1)
+        return
+
+    def slots_of(n: Tensor, position: Tensor, live: Tensor) -> Tensor:
+        return (block_table[n, position.where(live, 0) // P].long() * P + position % P).where(
+            live, -1
+        )
+
+    rows, kept_end = torch.arange(T, device=device), cu_seqlens[1:] - num_rejected
+    owner = (rows[:, None] >= cu_seqlens[1:]).sum(1).clamp(max=N - 1)
+    context_slots.copy_(slots_of(owner, positions, rows < kept_end[owner]))
+
+    live, steps = (cu_seqlens.diff() > 0)[:, None], torch.arange(B, device=device)
+    after_kept = F.pad(positions + 1, (1, 0))[kept_end.where(live[:, 0], 0)]
+    block_positions.copy_((after_kept[:, None] + steps) * live)
+    block_slots.copy_(slots_of(torch.arange(N, device=device)[:, None], block_positions, live))
+    block_tokens.copy_(anchors[:, None].where(steps == 0, mask_token) * live)
+    seq_lens.copy_((after_kept + B) * live[:, 0])

@@ -5,19 +5,27 @@ those whose features are not adjacent. Everything else is addressed through its 
 """
 
 from harness import Backend
-from harness.backends.layer import layer_on
+from harness.backends.draft import add_draft_model
+from harness.backends.draft.nvidia import NvidiaModel
+from harness.backends.draft.rocm import RocmModel
+from harness.backends.kernels import layer_on
 from harness.backends.triton import (
     cache_write,
     context_insert,
     conv,
+    filters,
+    inputs,
+    markov,
     merge,
     mla_decode,
     norm,
     prefill,
     recurrent,
+    rejection,
     sparse,
     tables,
 )
+from harness.backends.triton.launch import on_amd
 
 DIRECT = {"fused", "row-gaps", "head-gaps", "broadcast", "broadcast-heads", "misaligned"}
 
@@ -36,3 +44,8 @@ backend.implements("merge_attention", direct=DIRECT)(merge.merge_attention)
 backend.implements("draft_window_indices")(tables.draft_window_indices)
 backend.implements("sparse_attention", direct=DIRECT)(sparse.sparse_attention)
 backend.implements("context_shard")(tables.context_shard)
+backend.implements("rejection_sample", direct=DIRECT)(rejection.rejection_sample)
+backend.implements("top_k_top_p", direct=DIRECT)(filters.top_k_top_p)
+backend.implements("markov_sample", direct=DIRECT)(markov.markov_sample)
+backend.implements("draft_inputs")(inputs.draft_inputs)
+add_draft_model(backend, lambda *parts: (RocmModel if on_amd() else NvidiaModel)(*parts))

@@ -42,6 +42,10 @@ def tiles() -> Tiles:
     return _TILES.get(triton.runtime.driver.active.get_current_target().backend, _ELSEWHERE)
 
 
+def on_amd() -> bool:
+    return triton.runtime.driver.active.get_current_target().backend == "hip"
+
+
 def multiprocessors(on: Tensor) -> int:
     return _properties(on.device.index or 0).get("multiprocessor_count", 1)
 

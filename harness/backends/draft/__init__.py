@@ -1,0 +1,53 @@
+"""`draft_step` for a backend: a platform's binding of the one draft model, on its kernels."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from torch import Tensor
+
+from harness.backend import Backend
+from harness.backends.draft.nvidia import NvidiaModel
+from harness.backends.kernels import Kernels
+from harness.op import NONE
+from harness.ops import OPS
+from reference.draft.config import DraftConfig
+from reference.draft.model import DraftModel
+from reference.draft.step import draft_step
+
+ModelClass = Callable[[DraftConfig, Mapping[str, Tensor], Any], DraftModel]
+
+_PARTS = (
+    "mla_cache_write",
+    "mla_rope_cache",
+    "mla_context_insert",
+    "mla_decode",
+    "draft_window_indices",
+    "sparse_attention",
+    "markov_sample",
+)
+
+
+def add_draft_model(backend: Backend, model: ModelClass = NvidiaModel) -> None:
+    """Implement `draft_step` with the kernels that `backend` has so far, and the reference's."""
+    parts = [backend.implementations.get(name) for name in _PARTS]
+    null_slot = 0 if any(part and part.null_slot == 0 for part in parts) else None
+
+    class Step:
+        def __init__(self) -> None:
+            self.kernels = Kernels(backend)
+            self.served_by = self.kernels.served_by
+            self.model: DraftModel | None = None
+
+        def __call__(
+            self, weights: Mapping[str, Tensor], *args: Any, config: DraftConfig, group: Any
+        ) -> None:
+            if self.model is None or self.model.w.tensors is not weights:
+                self.model = model(config, weights, self.kernels)
+            given = dict(zip(list(OPS["draft_step"].arguments)[1:], args, strict=True))
+            for name in ("slots", "block_slots") if null_slot is not None else ():
+                given[name] = given[name].masked_fill(given[name] == null_slot, NONE)
+            draft_step(weights, **given, config=config, group=group, model=self.model)
+
+    # The reference's kernels read lengths on the host.
+    capturable = all(part and part.capturable for part in parts)
+    backend.implements("draft_step", null_slot=null_slot, capturable=capturable)(Step)

@@ -1,0 +1,1 @@
+"""Judge sampled output by its distribution."""

@@ -1,0 +1,243 @@
+"""The contract of `draft_step`."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import torch
+from hypothesis import strategies as st
+from torch import Tensor
+
+from harness.compare import Choice
+from harness.errors import BadInput
+from harness.op import DTYPES, NONE, Argument, Cases, Draw, Op, Problem, Role, Verdict
+from harness.ops import batch_cases, caches, logits, pages
+from harness.ops.batch_cases import Keywords
+from harness.ops.batches import PER_SEQUENCE
+from harness.ops.markov import drawn_from
+from harness.ops.pages import Paging
+from reference.draft.config import ConfigError, DraftConfig, GroupedQuery, Latent, Window
+from reference.draft.step import PLACEHOLDER, draft_step
+from reference.draft.weights import HEAD, draft_shapes, random_weights
+from reference.kernels.paged import slots_at
+from reference.kernels.rope import Yarn
+
+_ATTENTION: dict[tuple[str, bool], GroupedQuery | Latent | Window] = {
+    ("gqa", False): GroupedQuery(4, 2, 16),
+    ("mla", False): Latent(2, 24, 32, 12, 16, 10),
+    ("window", False): Window(2, 24, 32, 16, 9, 2, 12),
+    ("gqa", True): GroupedQuery(8, 2, 128),
+    ("mla", True): Latent(16, 64, 512, 128, 64, 128),
+    ("window", True): Window(16, 64, 512, 64, 128, 2, 32),
+}
+
+
+@dataclass(frozen=True)
+class DraftParams(caches.CacheParams):
+    """`lens` are the rows of new target states, and `none` are sequences that are padding."""
+
+    attention: Literal["mla", "gqa", "window"] = "mla"
+    real: bool = False  # the head sizes of Kimi-K3, Qwen3 or DeepSeek-V4
+    layers: int = 2
+    block: int = 3
+    bonus: bool = False  # the bonus-anchor layout
+    causal: bool = False
+    vocabulary: int = 45
+    reduced: bool = False
+    markov: Literal["vanilla", "gated", "rnn"] = "vanilla"
+    rank: int = field(default=8, metadata={"least": 0})
+    confidence: Literal["markov", "plain", "off"] = "markov"
+    heat: logits.Heat = "mixed"
+    prefilled: tuple[int, ...] = (2,)  # the sequences, by number, that get placeholders
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        try:
+            self.config()
+        except ConfigError as error:
+            raise BadInput(f"{error}.") from None
+
+    def config(self) -> DraftConfig:
+        is_mla = self.attention == "mla"
+        return DraftConfig(
+            attention=_ATTENTION[self.attention, self.real], hidden=32, intermediate=48,
+            yarn=Yarn(32, 64, mscale=1, mscale_all_dim=0.7) if is_mla else None,
+            interleaved=self.attention != "gqa", causal=self.causal, layers=self.layers,
+            vocabulary=self.vocabulary, mask_token=self.vocabulary - 1,
+            draft_vocabulary=(self.vocabulary + 1) // 2 if self.reduced else self.vocabulary,
+            block=self.block, bonus_anchor=self.bonus, target_layer_ids=(0, 2, 3), target_hidden=16,
+            markov_rank=self.rank, markov_head=self.markov, confidence_head=self.confidence != "off",
+            confidence_with_markov=self.confidence == "markov",
+        )  # fmt: skip
+
+
+def _problems(p: DraftParams, draw: Draw) -> Iterator[Problem]:
+    config = p.config()
+    weights = random_weights(draft_shapes(config), draw.generator, DTYPES[p.dtype])
+    constants = {f"weights[{name}]": tensor for name, tensor in weights.items()} | {
+        "scales": p.scale() * (1 + torch.arange(p.layers) / 3),
+        "config": config,
+        "group": None,
+    }
+    pagings = pages.paginate(p, pages.steps(p, draw), draw, p.page, lookahead=p.block)
+    request_slots = draw.first_slot + max(len(each.block_table) for each in pagings) + 2
+    for paging in pagings:
+        yield _problem(p, config, paging, request_slots, constants, draw)
+
+
+def _problem(
+    p: DraftParams, config: DraftConfig, paging: Paging, pool: int, constants: Keywords, draw: Draw
+) -> Problem:
+    shape, contexts = paging.sequences.shape, paging.sequences.contexts
+    N, K, B, V = len(contexts), config.drafts, config.block, config.vocabulary
+    slots, seq_lens = torch.full((shape.rows,), NONE), torch.zeros(N, dtype=torch.int32)
+    block_positions, block_slots = torch.zeros(N, B, dtype=torch.int64), torch.full((N, B), NONE)
+    free = [draw.first_slot, *(draw.first_slot + 1 + s for s in draw.permutation(N))]
+    request_slots, old = torch.full((N,), NONE, dtype=torch.int32), [slots[:0]]
+    for n, rows in shape.live():
+        kept = len(rows) if n in p.prefilled or n % 2 else 1 + draw.below(len(rows))
+        start, stop = contexts[n], contexts[n] + kept + B
+        own = slots_at(paging.block_table[n], 0, stop, p.page)
+        old.append(own[:start])
+        slots[rows[:kept]], block_slots[n] = own[start:-B], own[-B:]
+        block_positions[n], seq_lens[n], request_slots[n] = (
+            torch.arange(stop - B, stop),
+            stop,
+            free[n],
+        )
+    width = len(config.target_layer_ids) * config.target_hidden
+    problem = Problem(
+        constants
+        | {
+            "target_states": draw.normal(shape.rows, width).to(DTYPES[p.dtype]),
+            "positions": paging.sequences.positions(),
+            "slots": slots,
+            "anchors": draw.integers(V, N).int(),
+            "block_positions": block_positions,
+            "block_slots": block_slots,
+            "block_table": paging.block_table,
+            "seq_lens": seq_lens,
+            "prefilled": torch.tensor([n in p.prefilled for n in range(N)], dtype=torch.bool),
+            "request_slots": request_slots,
+            "temperature": logits.temperatures(p.heat, N),
+            "seeds": draw.integers(2**62, N),
+            "logits": torch.zeros(N, K, config.draft_vocabulary, dtype=torch.float32),
+            "tokens": torch.zeros(N, K, dtype=torch.int32),
+            "confidences": torch.zeros(N, K, dtype=torch.float32)
+            if config.confidence_head
+            else None,
+            "draft_probs": draw.normal(pool, K, V).softmax(-1),  # those of earlier requests
+        }
+    )
+    problem.unread("target_states", "draft_probs")
+    problem.reads("target_states", slots != NONE)
+    for layer in range(p.layers):
+        name = f"caches[{layer}]"
+        cache = problem.args[name] = caches.random_cache(
+            p, paging, config.attention.cache_width, draw
+        )
+        problem.live[name] = caches.slot_mask(cache, torch.cat(old))
+        problem.defined[name] = caches.slot_mask(cache, torch.cat([slots, block_slots.flatten()]))
+    for n, _ in shape.live():
+        problem.writes("draft_probs", [int(request_slots[n])], sequence=n)
+        outputs = ["tokens", *["confidences"] * config.confidence_head]
+        for name in outputs if n in p.prefilled else [*outputs, "logits"]:
+            problem.writes(name, [n], sequence=n)
+    return problem
+
+
+def _judge(
+    args: Mapping[str, Any], got: Mapping[str, Tensor], usual: Callable[..., dict[str, Any]]
+) -> dict[str, Verdict]:
+    tokens, prefilled = got["tokens"], args["prefilled"][:, None]
+    expected = usual(follow=tokens.clamp(0, args["config"].vocabulary - 1))
+    faults = {"the placeholder, after a prefill": prefilled & (tokens != PLACEHOLDER)}
+    if "logits" in expected:
+        drawn = drawn_from(
+            tokens, expected["logits"], args.get("weights[d2t]"), args["temperature"]
+        )
+        faults |= {what: wrong & ~prefilled for what, wrong in drawn.items()}
+    return expected | {"tokens": Choice(faults)}
+
+
+_KINDS = ("mla", "gqa", "window")
+_MODELS: list[Keywords] = [
+    *({"attention": kind, "dtype": dtype} for kind in _KINDS for dtype in ("f16", "f32")),
+    *({"attention": kind, "cache": "e5m2"} for kind in _KINDS),
+    {"cache": "e4m3fn"},
+    *({"markov": head, "dtype": "f16", "reduced": True} for head in ("vanilla", "gated", "rnn")),
+    *({"rank": 0, "confidence": head, "dtype": "f16"} for head in ("markov", "off")),
+    {"confidence": "plain", "bonus": True, "block": 8, "dtype": "f16", "layers": 3},
+    *({"attention": kind, "causal": True, "dtype": "f16"} for kind in ("mla", "gqa")),
+    {"lens": (21, 4, 9), "width": 21, "context": (0, 5, 0), "prefilled": (0, 2), "dtype": "f16"},
+    {"shared": True, "context": (40, 70, 32), "page": 4},
+    *batch_cases.EMPTY,
+]
+_PER_REQUEST = Argument(Role.OUTPUT, ("sequence", "draft"))
+_BLOCK = Argument(Role.INDEX, ("sequence", "draft"))
+
+STEP = Op(
+    draft_step,
+    {
+        "weights": Argument(Role.INPUT, ("row",), container=dict, broadcasts=False),
+        "caches": Argument(Role.STATE, caches.CACHE_AXES, container=list, scaled_by="scales"),
+        "scales": Argument(Role.INPUT, ("layer",)),
+        "target_states": Argument(Role.INPUT, ("token", "feature")),
+        "positions": Argument(Role.INDEX, ("token",)),
+        "slots": Argument(Role.INDEX, ("token",), slots_of="caches"),
+        "anchors": PER_SEQUENCE,
+        "block_positions": _BLOCK,
+        "block_slots": replace(_BLOCK, slots_of="caches"),
+        "block_table": Argument(Role.INDEX, ("sequence", "column"), pages_of="caches"),
+        "seq_lens": PER_SEQUENCE,
+        "prefilled": PER_SEQUENCE,
+        "request_slots": replace(PER_SEQUENCE, slots_of="draft_probs", none_is_fixed=True),
+        "temperature": Argument(Role.INPUT, ("sequence",)),
+        "seeds": PER_SEQUENCE,
+        "logits": Argument(Role.OUTPUT, ("sequence", "draft", "token id")),
+        "tokens": _PER_REQUEST,
+        "confidences": _PER_REQUEST,
+        "draft_probs": Argument(Role.STATE, ("slot", "draft", "token id")),
+    },
+    _problems,
+    Cases(
+        typical=DraftParams(dtype="f16"),
+        single=DraftParams(lens=(1,), width=1, context=(0,), block=1, layers=1),
+        tiled=DraftParams(lens=(3, 1), context=(70, 3), attention="gqa", block=5, dtype="f16"),
+        plain=[DraftParams(**c) for c in _MODELS],
+        padded=[
+            DraftParams(lens=(4, 0, 2, 4), none=(3,), pad=3, zero=False, dtype="f16"),
+            DraftParams(lens=(2, 0), pad=9, zero=False, attention="window", markov="rnn"),
+            DraftParams(lens=(0, 0), pad=4),
+        ],
+        histories=[DraftParams(steps=4, churn=True, room=20, dtype="f16")],
+        graphs=[
+            DraftParams(**batch_cases.DECODE_GRAPHS[0], room=20, dtype="f16", attention=kind)  # type: ignore[arg-type]
+            for kind in _KINDS
+        ],
+        production=[
+            DraftParams(lens=(8, 3), width=8, block=7, page=64, real=True, rank=256, attention=kind)  # type: ignore[arg-type]
+            for kind in _KINDS
+        ],
+        strategy=batch_cases.strategy(
+            DraftParams,
+            width=4,
+            attention=st.sampled_from(_KINDS),
+            layers=st.integers(1, 2),
+            block=st.integers(2, 4),
+            bonus=st.booleans(),
+            reduced=st.booleans(),
+            markov=st.sampled_from(["vanilla", "gated", "rnn"]),
+            rank=st.sampled_from([8, 0]),
+            confidence=st.sampled_from(["markov", "plain", "off"]),
+            prefilled=st.sampled_from([(), (0,), (1, 2)]),
+            **caches.ANY_PAGES,
+        ),
+        model_sizes={"real": True, "page": 64},
+        parallel=[DraftParams(dtype="f16")],
+    ),
+    matrix_units=True,
+    sharded_weight=f"weights[{HEAD}]",
+    reads_back=True,
+    judge=_judge,
+)

@@ -1,0 +1,86 @@
+"""The contract of `draft_inputs`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import torch
+from hypothesis import strategies as st
+
+from harness.op import Argument, Cases, Draw, Op, Problem, Role
+from harness.ops import batch_cases, caches, pages
+from harness.ops.batches import PER_SEQUENCE
+from reference import kernels
+
+
+@dataclass(frozen=True)
+class InputParams(pages.PageParams):
+    block: int = 3  # B
+
+
+def _problems(p: InputParams, draw: Draw) -> Iterator[Problem]:
+    # Only an empty sequence is padding here, so every other has pages.
+    steps = [replace(s, shape=replace(s.shape, none=())) for s in pages.steps(p, draw)]
+    for paging in pages.paginate(p, steps, draw, p.page, lookahead=p.block):
+        shape = paging.sequences.shape
+        N, lens = len(shape.lens), torch.tensor(shape.lens, dtype=torch.int32)
+        # By turns all the drafts are rejected, none, and some.
+        rejected = torch.stack([lens - 1, 0 * lens, lens // 2])[
+            torch.arange(N) % 3, torch.arange(N)
+        ]
+        outputs = {
+            "context_slots": torch.zeros(shape.rows, dtype=torch.int64),
+            "block_tokens": torch.zeros(N, p.block, dtype=torch.int32),
+            "block_positions": torch.zeros(N, p.block, dtype=torch.int64),
+            "block_slots": torch.zeros(N, p.block, dtype=torch.int64),
+            "seq_lens": torch.zeros_like(lens),
+        }
+        problem = Problem(
+            {
+                "positions": paging.sequences.positions(),
+                "cu_seqlens": shape.cu_seqlens(),
+                "num_rejected": rejected.clamp(min=0),
+                "anchors": draw.integers(163837, N).int(),
+                "block_table": paging.block_table,
+                **outputs,
+                "mask_token": 163837,
+                "page_size": p.page,
+            }
+        )
+        for n, rows in shape.sequences():
+            problem.writes("context_slots", rows, sequence=n)
+        problem.writes_all(*outputs)
+        yield problem
+
+
+_BLOCK = Argument(Role.OUTPUT, ("sequence", "draft"))
+
+INPUTS = Op(
+    kernels.draft_inputs,
+    {
+        "positions": Argument(Role.INDEX, ("token",)),
+        "cu_seqlens": PER_SEQUENCE,
+        "num_rejected": PER_SEQUENCE,
+        "anchors": PER_SEQUENCE,
+        "block_table": Argument(Role.INDEX, ("sequence", "column")),
+        "context_slots": Argument(Role.OUTPUT, ("token",)),
+        "block_tokens": _BLOCK,
+        "block_positions": _BLOCK,
+        "block_slots": _BLOCK,
+        "seq_lens": replace(PER_SEQUENCE, role=Role.OUTPUT),
+    },
+    _problems,
+    Cases(
+        typical=InputParams(),
+        single=InputParams(lens=(1,), width=1, context=(0,), block=1, page=1),
+        tiled=InputParams(lens=(5, 300, 2), width=300, block=8),
+        plain=[InputParams(**c) for c in (*caches.PAGES, *batch_cases.DECODE_PLAIN, {"block": 17})],
+        padded=[InputParams(**c) for c in batch_cases.DECODE_PADDED if "none" not in c],
+        histories=[InputParams(**batch_cases.CHURN, room=40)],
+        graphs=[InputParams(**c, room=40) for c in batch_cases.DECODE_GRAPHS],
+        production=[InputParams(lens=(8, 2000, 8), width=2000, block=7, page=64)],
+        strategy=batch_cases.strategy(
+            InputParams, width=8, block=st.integers(1, 8), **caches.ANY_PAGES
+        ),
+        model_sizes={"block": 7, "page": 64},
+    ),
+)

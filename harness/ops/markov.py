@@ -1,0 +1,186 @@
+"""The contract of `markov_sample`."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from hypothesis import strategies as st
+from torch import Tensor
+
+from harness.chance.laws import Consult, Observation
+from harness.compare import Choice, Expected
+from harness.op import DTYPES, Argument, Cases, Draw, Op, Problem, Role, Verdict
+from harness.ops import logits
+from harness.ops.filters import Rows
+from harness.ops.logits import PER_REQUEST, SETTING, TEMPERATURES, Heat, LogitParams, bins_of
+from harness.ops.schedule import TURNS
+from reference import kernels
+from reference.sampling.filters import distribution
+
+
+@dataclass(frozen=True)
+class MarkovParams(LogitParams, Rows):
+    width: int = 3  # K
+    rank: int = field(default=8, metadata={"least": 0})
+    heat: Heat = "mixed"
+    reduced: bool = False  # the target has twice the vocabulary, and `d2t` maps into it
+
+
+def _weights(p: MarkovParams, draw: Draw) -> dict[str, Any]:
+    V, dtype = p.vocabulary, DTYPES[p.dtype]
+    ids = torch.tensor(sorted(draw.permutation(2 * V)[:V])) if p.reduced else torch.arange(V)
+    return {
+        "w1": draw.normal(2 * V if p.reduced else V, p.rank).to(dtype),
+        "w2": (draw.normal(V, p.rank) / max(p.rank, 1) ** 0.5).to(dtype),
+        "d2t": ids - torch.arange(V) if p.reduced else None,
+    }
+
+
+def problem_for(base: Tensor, live: int, **given: Any) -> Problem:
+    outputs = {name: torch.zeros(base.shape, dtype=torch.float32) for name in ("logits", "probs")}
+    tokens = torch.zeros(base.shape[:2], dtype=torch.int32)
+    problem = Problem({"base_logits": base, **given, "tokens": tokens, **outputs})
+    problem.unread("base_logits")
+    problem.reads("base_logits", slice(live))
+    for name in ("tokens", *outputs):
+        problem.writes(name, range(live), sequence=None)
+    return problem
+
+
+def _problems(p: MarkovParams, draw: Draw) -> Iterator[Problem]:
+    weights = _weights(p, draw)
+    for live, R in p.counts(draw):
+        yield problem_for(
+            logits.random_logits(p, draw, R, p.width).to(DTYPES[p.dtype]),
+            live,
+            anchors=draw.integers(len(weights["w1"]), R).int(),
+            temperature=logits.temperatures(p.heat, R),
+            seeds=draw.integers(2**62, R),
+            **weights,
+        )
+
+
+def drawn_from(
+    tokens: Tensor, corrected: Expected, d2t: Tensor | None, temperature: Tensor
+) -> dict[str, Tensor]:
+    """The faults of tokens that are said to come from these logits."""
+    V = corrected.value.shape[-1]
+    is_token = torch.arange(V) + (0 if d2t is None else d2t) == tokens[..., None]
+    own = corrected.value.where(is_token, -torch.inf).amax(-1)
+    near_best = own >= (corrected.value - 2 * corrected.bound).amax(-1)
+    return {
+        "a token of the draft's vocabulary": ~is_token.any(-1),
+        "a token whose probability is not 0": own.isneginf(),
+        "the argmax, at temperature 0": (temperature[:, None] == 0) & ~near_best,
+    }
+
+
+def _judge(
+    args: Mapping[str, Any], got: Mapping[str, Tensor], usual: Callable[..., dict[str, Any]]
+) -> dict[str, Verdict]:
+    expected = usual(follow=got["tokens"].clamp(0, len(args["w1"]) - 1))
+    faults = drawn_from(got["tokens"], expected["logits"], args["d2t"], args["temperature"])
+    return expected | {"tokens": Choice(faults)}
+
+
+class Chain:
+    """A token's row of `w1` depends only on its bin, so that the bins are a Markov chain."""
+
+    def __init__(self, p: MarkovParams, draw: Draw) -> None:
+        V, dtype = p.vocabulary, DTYPES[p.dtype]
+        self.heat, self.kinds, self.size = p.heat, len(TEMPERATURES[p.heat]), 3 * p.width * V
+        self.base = logits.random_logits(p, draw, p.width).to(dtype)
+        by_bin, w2 = draw.normal(min(V, logits.BINS), p.rank).to(dtype), _weights(p, draw)["w2"]
+        self.weights = {"w1": by_bin[bins_of(torch.arange(V), V)], "w2": w2, "d2t": None}
+        self.corrected = (
+            self.base.double()[:, None] + by_bin.double() @ w2.double().T
+        )  # [K, bins, V]
+
+    def problem(self, seeds: Tensor, consult: Consult) -> Problem:
+        R = len(seeds)
+        return problem_for(
+            self.base.expand(R, -1, -1), R, anchors=torch.zeros(R, dtype=torch.int32),
+            temperature=logits.temperatures(self.heat, R), seeds=seeds, **self.weights,
+        )  # fmt: skip
+
+    def observe(self, args: Mapping[str, Any], got: Mapping[str, Tensor]) -> Iterator[Observation]:
+        V = self.base.shape[1]
+        for kind, temperature in enumerate(TEMPERATURES[self.heat]):
+            if temperature == 0:  # Near a tie either token is right, which `_judge` allows for.
+                continue
+            tokens, at = got["tokens"][kind :: self.kinds], f"at temperature {temperature}"
+            before = torch.eye(self.corrected.shape[1], dtype=torch.float64)[0]  # the anchor's bin
+            for k, given in enumerate(distribution(self.corrected, torch.tensor(temperature))):
+                yield logits.token_law(f"token {k} {at}", tokens[:, k], before @ given, k == 0)
+                joint = before[:, None] * logits.binned(given)
+                if k == 0:
+                    yield logits.neighbours_law(
+                        f"token 0 of two neighbours {at}", tokens[:, 0], given[0]
+                    )
+                else:
+                    name = f"the pair of tokens {k - 1} and {k} {at}"
+                    yield logits.pair_law(name, tokens[:, k - 1], tokens[:, k], joint, V)
+                before = joint.sum(0)
+
+
+_WEIGHT = Argument(Role.INPUT, ("token id", "rank"))
+_ROWS = Argument(Role.OUTPUT, logits.LOGITS.axes)
+_LAW: dict[str, Any] = {"vocabulary": 8, "dtype": "f32", "heat": "one"}
+
+MARKOV = Op(
+    kernels.markov_sample,
+    {
+        "base_logits": logits.LOGITS,
+        "anchors": PER_REQUEST,
+        "w1": _WEIGHT,
+        "w2": _WEIGHT,
+        "d2t": Argument(Role.INDEX, ("token id",)),
+        "temperature": SETTING,
+        "seeds": PER_REQUEST,
+        "tokens": logits.TOKENS,
+        "logits": _ROWS,
+        "probs": _ROWS,
+    },
+    _problems,
+    Cases(
+        typical=MarkovParams(reduced=True),
+        single=MarkovParams(requests=1, width=1, rank=1),
+        tiled=MarkovParams(requests=3, width=2, rank=24, vocabulary=4099),
+        plain=[
+            *(MarkovParams(dtype=dtype, width=7) for dtype in ("bf16", "f16", "f32")),
+            *(
+                MarkovParams(logits=kind, dtype="f32")
+                for kind in ("sharp", "flat", "masked", "high")
+            ),
+            *(MarkovParams(rank=rank, dtype="f16") for rank in (0, 256)),
+            *(MarkovParams(vocabulary=size, width=2) for size in (1, 2, 8193)),
+            *(MarkovParams(requests=requests, heat="zero") for requests in (0, 35)),
+        ],
+        padded=[MarkovParams(requests=0, pad=2), MarkovParams(requests=3, pad=4, reduced=True)],
+        histories=[],
+        graphs=[MarkovParams(requests=2, pad=3, width=2, steps=len(TURNS))],
+        production=[MarkovParams(requests=2, width=2, rank=256, vocabulary=163840)],
+        strategy=st.builds(
+            MarkovParams,
+            requests=st.integers(0, 7),
+            pad=st.integers(0, 2),
+            width=st.integers(1, 3),
+            rank=st.sampled_from([8, 0, 3, 32]),
+            vocabulary=st.sampled_from([40, 1, 3, 128, 300]),
+            dtype=st.sampled_from(list(DTYPES)),
+            logits=st.sampled_from(["mild", "sharp", "flat", "masked"]),
+            reduced=st.booleans(),
+        ),
+        model_sizes={"rank": 256, "vocabulary": 1024},
+        laws=[
+            MarkovParams(**_LAW),
+            MarkovParams(**_LAW | {"heat": "mixed", "width": 2}),
+            MarkovParams(**_LAW, logits="masked", width=2),
+            MarkovParams(**_LAW | {"vocabulary": 8193, "width": 2}),
+        ],
+    ),
+    matrix_units=True,
+    judge=_judge,
+    experiment=Chain,
+)

@@ -1,0 +1,38 @@
+"""A layer's paged cache, and where a batch's tokens lie in it."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+
+@dataclass
+class Cache:
+    """Held by one attention module, and bound to tensors from outside, again after any rebind."""
+
+    name: str  # of the layer that owns it
+    pages: Tensor = None  # type: ignore[assignment]  # [pages, P, width]
+    scale: Tensor = None  # type: ignore[assignment]  # [], float32
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """Rows to be stored."""
+
+    positions: Tensor  # [T], int64
+    slots: Tensor  # [T], int64
+    cos_sin: Tensor  # [positions, R]
+
+    @property
+    def angles(self) -> Tensor:
+        return self.cos_sin[self.positions]
+
+
+@dataclass(frozen=True)
+class Batch(Tokens):
+    """Rows that are stored, and then attend to their sequences."""
+
+    cu_seqlens: Tensor  # [N + 1]
+    seq_lens: Tensor  # [N], these rows included
+    block_table: Tensor  # [N, pages]
+    max_query_len: int
+    expanded: bool = False  # for MLA. Engines expand keys and values for long prompts.

@@ -1,0 +1,111 @@
+"""What a kind of attention must do, and the grouped-query and window kinds."""
+
+from abc import ABC, abstractmethod
+from typing import Any, Generic, TypeVar, cast
+
+import torch
+from torch import Tensor
+
+from reference.cache import Batch, Cache, Tokens
+from reference.common import widen
+from reference.draft.config import GroupedQuery, Latent, LayerConfig, Window
+from reference.draft.weights import Weights
+from reference.kernels.rope import rotate
+
+Sizes = TypeVar("Sizes", GroupedQuery, Latent, Window)
+
+
+class Attention(ABC, Generic[Sizes]):
+    def __init__(self, config: LayerConfig, weights: Weights, kernels: Any) -> None:
+        self.config, self.w, self.kernels = config, weights, kernels
+        self.sizes: Sizes = cast(Sizes, config.attention)
+        self._cache = Cache(weights.prefix.removesuffix("."))
+
+    @property
+    def cache(self) -> Cache:
+        """The one way to the cache, its type, its scale and the layer's name."""
+        return self._cache
+
+    @abstractmethod
+    def store(self, x: Tensor, tokens: Tokens) -> None:
+        """Make the keys and values of `x [T, hidden]`, and write them."""
+
+    @abstractmethod
+    def __call__(self, x: Tensor, batch: Batch) -> Tensor:
+        """Store `x`, and attend from it."""
+
+    def rotated(self, x: Tensor, angles: Tensor) -> Tensor:
+        return rotate(x, angles, self.config.interleaved).to(x.dtype)
+
+    def write(self, first: Tensor, second: Tensor, slots: Tensor) -> None:
+        self.kernels.mla_cache_write(first, second, self.cache.pages, slots, self.cache.scale)
+
+    def decode(
+        self, q: Tensor, pages: Tensor, L: int, batch: Batch, softmax_scale: float
+    ) -> Tensor:
+        out, lse = q.new_empty(*q.shape[:2], L), q.new_empty(q.shape[:2], dtype=torch.float32)
+        self.kernels.mla_decode(
+            q, pages, batch.block_table, batch.cu_seqlens, batch.seq_lens, self.cache.scale, out, lse,
+            softmax_scale=softmax_scale, causal=self.config.causal, max_query_len=batch.max_query_len,
+        )  # fmt: skip
+        return out
+
+
+class GroupedQueryAttention(Attention[GroupedQuery]):
+    """Each key-value head is an MLA cache of its own: the value is the latent, which queries ignore."""
+
+    def store(self, x: Tensor, tokens: Tokens) -> None:
+        D = self.sizes.head_size
+        k, v = (self.w.linear(name, x).unflatten(1, (-1, D)) for name in ("k_proj", "v_proj"))
+        entries = torch.cat([v, self.rotated(self.w.norm("k_norm", k), tokens.angles)], dim=-1)
+        first, second = entries.flatten(1).chunk(2, dim=1)
+        self.write(first, second, tokens.slots)
+
+    def __call__(self, x: Tensor, batch: Batch) -> Tensor:
+        D, groups = self.sizes.head_size, self.sizes.kv_heads
+        self.store(x, batch)
+        q = self.w.norm("q_norm", self.w.linear("q_proj", x).unflatten(1, (-1, D)))
+        q = torch.cat([torch.zeros_like(q), self.rotated(q, batch.angles)], dim=-1)
+        heads = zip(q.chunk(groups, dim=1), self.cache.pages.chunk(groups, dim=2), strict=True)
+        out = torch.cat([self.decode(q, pages, D, batch, D**-0.5) for q, pages in heads], dim=1)
+        return self.w.linear("o_proj", out.flatten(1))
+
+
+class WindowAttention(Attention[Window]):
+    def store(self, x: Tensor, tokens: Tokens) -> None:
+        entries = self._turned(self.w.norm("kv_norm", self.w.linear("kv_proj", x)), tokens.angles)
+        half = self.sizes.head_size // 2
+        self.write(entries[:, :half], entries[:, half:], tokens.slots)
+
+    def __call__(self, x: Tensor, batch: Batch) -> Tensor:
+        D, groups, (cos, sin) = (
+            self.sizes.head_size,
+            self.sizes.output_groups,
+            batch.angles.chunk(2, 1),
+        )
+        self.store(x, batch)
+        q = self.w.linear("q_b_proj", self.w.norm("q_a_norm", self.w.linear("q_a_proj", x)))
+        q = widen(q).unflatten(1, (-1, D))
+        q = (q / (q.square().mean(-1, keepdim=True) + self.config.eps).sqrt()).to(x.dtype)
+        out = torch.empty_like(q)
+        self.kernels.sparse_attention(
+            self._turned(q, batch.angles), self.cache.pages, self._indices(batch),
+            widen(self.w["sinks"]), self.cache.scale, out, softmax_scale=D**-0.5,
+        )  # fmt: skip
+        # The values were rotated with the keys, so turn the output back.
+        out = self._turned(out, torch.cat([cos, -sin], dim=1)).view(len(x), groups, -1)
+        down = self.w["o_a_proj.weight"].unflatten(0, (groups, -1))  # each group has its own
+        return self.w.linear("o_b_proj", (out.transpose(0, 1) @ down.mT).transpose(0, 1).flatten(1))
+
+    def _turned(self, x: Tensor, angles: Tensor) -> Tensor:
+        R = self.sizes.rope
+        return torch.cat([x[..., :-R], self.rotated(x[..., -R:], angles)], dim=-1)
+
+    def _indices(self, batch: Batch) -> Tensor:
+        T, window = len(batch.positions), self.sizes.window
+        indices = batch.seq_lens.new_empty(T, window + batch.max_query_len)
+        self.kernels.draft_window_indices(
+            batch.block_table, batch.cu_seqlens, batch.seq_lens, indices, indices.new_empty(T),
+            window=window, page_size=self.cache.pages.shape[1],
+        )  # fmt: skip
+        return indices

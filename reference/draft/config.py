@@ -1,0 +1,159 @@
+"""One validated config for every family of draft."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Literal
+
+from reference.kernels.rope import Yarn
+
+
+class ConfigError(ValueError):
+    """The message names the setting, and what is wrong with it."""
+
+
+@dataclass(frozen=True)
+class GroupedQuery:
+    """Qwen3's attention."""
+
+    heads: int
+    kv_heads: int
+    head_size: int
+
+    @property
+    def rope(self) -> int:
+        return self.head_size
+
+    @property
+    def cache_width(self) -> int:
+        """For each key-value head, its value and then its key."""
+        return self.kv_heads * 2 * self.head_size
+
+
+@dataclass(frozen=True)
+class Latent:
+    """Kimi-K3's multi-head latent attention."""
+
+    heads: int
+    query_rank: int
+    latent: int  # L
+    nope: int  # the part of a head's query and key that is not rotated
+    rope: int  # R
+    value: int
+
+    @property
+    def cache_width(self) -> int:
+        return self.latent + self.rope
+
+
+@dataclass(frozen=True)
+class Window:
+    """DeepSeek-V4's sliding window, with one entry that is every head's key and value."""
+
+    heads: int
+    query_rank: int
+    head_size: int
+    rope: int  # the last features of a head
+    window: int
+    output_groups: int
+    output_rank: int
+
+    @property
+    def cache_width(self) -> int:
+        return self.head_size
+
+
+@dataclass(frozen=True, kw_only=True)
+class LayerConfig:
+    """What a stack of attention layers needs, in the draft or in the target."""
+
+    attention: GroupedQuery | Latent | Window
+    hidden: int
+    intermediate: int
+    eps: float = 1e-6
+    theta: float = 10000.0
+    yarn: Yarn | None = None
+    interleaved: bool = False  # RoPE's pairing
+    causal: bool = False
+
+    def __post_init__(self) -> None:
+        sizes = {f.name: getattr(self.attention, f.name) for f in fields(self.attention)}
+        for name, size in (
+            sizes | {"hidden": self.hidden, "intermediate": self.intermediate}
+        ).items():
+            require(size > 0, f"the size {name} must be above 0, not {size}")
+        require(self.attention.rope % 2 == 0, f"RoPE cannot pair {self.attention.rope} features")
+        require(
+            self.eps > 0 and self.theta > 1, "the norm's eps must be above 0, and theta above 1"
+        )
+        match self.attention:
+            case GroupedQuery(heads, kv_heads):
+                require(
+                    heads % kv_heads == 0, f"{heads} heads cannot share {kv_heads} key-value heads"
+                )
+            case Window(heads, _, size, rope, _, groups):
+                require(rope <= size, f"a head of {size} cannot rotate {rope} features")
+                require(heads * size % groups == 0, f"the heads do not split into {groups} groups")
+                require(not self.causal, "a window draft cannot be causal")
+
+
+@dataclass(frozen=True, kw_only=True)
+class DraftConfig(LayerConfig):
+    layers: int
+    vocabulary: int  # the target's
+    draft_vocabulary: int  # if it is smaller, the weights have `d2t`
+    mask_token: int
+    block: int  # slots: the anchor, then mask tokens
+    bonus_anchor: bool = False  # the anchor's slot predicts nothing
+    # Layers whose outputs are joined, in this order. Id i is `hidden_states[i + 1]`.
+    target_layer_ids: tuple[int, ...]
+    target_hidden: int
+    markov_rank: int = 0
+    markov_head: Literal["vanilla", "gated", "rnn"] = "vanilla"
+    confidence_head: bool = False
+    confidence_with_markov: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        ids, V = list(self.target_layer_ids), self.vocabulary
+        require(self.layers > 0 and self.target_hidden > 0, "there must be layers, of some width")
+        require(self.drafts > 0, f"a block of {self.block} slots gives no draft token")
+        require(0 < self.draft_vocabulary <= V, f"the draft vocabulary must be from 1 to {V}")
+        require(
+            0 <= self.mask_token < V, f"mask token {self.mask_token} is not among the {V} tokens"
+        )
+        require(bool(ids) and min(ids) >= -1, f"the target layer ids {ids} must name layers")
+        require(len(set(ids)) == len(ids), f"the target layer ids {ids} repeat a layer")
+        require(self.markov_rank >= 0, "the Markov rank cannot be negative")
+        require(
+            self.markov_head in ("vanilla", "gated", "rnn"),
+            f"the Markov head must be vanilla, gated or rnn, not {self.markov_head!r}",
+        )
+
+    @property
+    def drafts(self) -> int:
+        """K."""
+        return self.block - self.bonus_anchor
+
+    @property
+    def confidence_rank(self) -> int:
+        """How many Markov features the confidence head takes."""
+        return self.markov_rank if self.confidence_with_markov else 0
+
+
+def resolve_layer_ids(trained: Sequence[int], override: Sequence[int] | None) -> tuple[int, ...]:
+    """The checkpoint rules, since the order of its ids is that of its projection's columns."""
+    if override is not None and list(override) != list(trained):
+        if len(override) != len(trained):
+            difference = "count"
+        else:
+            difference = "order" if sorted(override) == sorted(trained) else "members"
+        raise ConfigError(
+            f"the target layer ids {list(override)} differ in {difference} from the checkpoint's "
+            f"{list(trained)}. Leave them unset, or give the same list"
+        )
+    return tuple(trained)
+
+
+def require(condition: bool, otherwise: str) -> None:
+    if not condition:
+        raise ConfigError(otherwise)

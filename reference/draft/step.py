@@ -1,0 +1,91 @@
+"""One step of the drafter over a mixed batch, as an operation."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from reference.cache import Batch, Tokens
+from reference.draft.config import DraftConfig
+from reference.draft.layer import cos_sin_for
+from reference.draft.model import DraftModel
+
+PLACEHOLDER = 0  # the draft token of a request that has only just been prefilled
+
+
+def draft_step(
+    weights: Mapping[str, Tensor],  # by their published names, with the embedding and the head
+    caches: Sequence[Tensor],  # one for each layer, [pages, P, width]
+    scales: Tensor,  # [layers], float32
+    target_states: Tensor,  # [T, target layers · their hidden size]: the new context
+    positions: Tensor,  # [T], int64
+    slots: Tensor,  # [T], int64. Rejected tokens and padding have none.
+    anchors: Tensor,  # [N]
+    block_positions: Tensor,  # [N, B], int64
+    block_slots: Tensor,  # [N, B], int64
+    block_table: Tensor,  # [N, pages]
+    seq_lens: Tensor,  # [N]: the context and the block, or 0 for padding
+    prefilled: Tensor,  # [N], bool: it gets placeholders, and its logits are undefined
+    request_slots: Tensor,  # [N]: its row of `draft_probs`, or none for padding
+    temperature: Tensor,  # [N], float32
+    seeds: Tensor,  # [N], int64
+    logits: Tensor,  # [N, K, draft vocabulary], float32, corrected
+    tokens: Tensor,  # [N, K]
+    confidences: Tensor | None,  # [N, K], float32, or None if there is no such head
+    draft_probs: Tensor,  # [request slots, K, the target's vocabulary], float32
+    *,
+    config: DraftConfig,
+    group: Any,  # None, or the process group over which `lm_head.weight` is sharded by rows
+    model: DraftModel | None = None,  # a platform's own, already built from the weights
+    follow: Tensor | None = None,  # see `markov_sample`
+) -> None:
+    """Store the new context, run each request's block, and draw its drafts."""
+    (N, B), device = block_slots.shape, anchors.device
+    if N == 0:
+        return
+    model = model or DraftModel(config, weights)
+    model.bind(caches, scales)
+    cos_sin = cos_sin_for(config, block_table.shape[1] * caches[0].shape[1], device)
+    model.store_context(model.context(target_states), Tokens(positions, slots, cos_sin))
+
+    cu_seqlens = B * torch.arange(N + 1, dtype=torch.int32, device=device)
+    block = Batch(
+        block_positions.flatten(),
+        block_slots.flatten(),
+        cos_sin,
+        cu_seqlens,
+        seq_lens,
+        block_table,
+        B,
+    )
+    hidden = model(anchors, block)
+    base = model.base_logits(hidden, group)
+    drafts = model.heads.draw(hidden, base, anchors, temperature, seeds, follow)
+    logits.copy_(drafts.logits)
+    tokens.copy_(drafts.tokens.masked_fill(prefilled[:, None], PLACEHOLDER))
+    if confidences is not None:
+        confidence_logits = model.heads.confidence_logits(hidden, anchors, drafts.tokens)
+        confidences.copy_(confidence_logits.sigmoid().masked_fill(prefilled[:, None], 0))
+
+    rows = _over_target_vocabulary(drafts.probs, model)
+    # Over the whole vocabulary, and not this rank's shard: the slot holds an earlier request's row.
+    one_hot = torch.arange(config.vocabulary, device=device) == PLACEHOLDER
+    _put(draft_probs, request_slots, rows.where(~prefilled[:, None, None], one_hot))
+
+
+def _over_target_vocabulary(probs: Tensor, model: DraftModel) -> Tensor:
+    if model.heads.d2t is None:
+        return probs
+    ids = torch.arange(probs.shape[2], device=probs.device) + model.heads.d2t
+    return probs.new_zeros(*probs.shape[:2], model.config.vocabulary).index_copy(2, ids, probs)
+
+
+def _put(pool: Tensor, slots: Tensor, rows: Tensor) -> None:
+    """`pool[slots] = rows`, less the slots that are "none", in shapes that a graph can capture.
+
+    Those repeat a request that has a slot. If none has, they rewrite slot 0 as it is.
+    """
+    has_slot = slots >= 0
+    source = torch.arange(len(slots), device=slots.device).where(has_slot, has_slot.byte().argmax())
+    pool[slots[source].clamp(min=0).long()] = rows[source].where(has_slot.any(), pool[0])

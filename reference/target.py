@@ -1,0 +1,131 @@
+"""A small target model of KDA and MLA layers, so that both kinds of cache must be rolled back."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from reference.cache import Batch
+from reference.draft.config import LayerConfig
+from reference.draft.latent import LatentAttention
+from reference.draft.layer import Layer, Mlp
+from reference.draft.weights import (
+    EMBEDDING,
+    HEAD,
+    Shapes,
+    Weights,
+    attention_shapes,
+    layer_shapes,
+    prefixed,
+)
+from reference.kernels.conv import HISTORY, WIDTH
+
+
+@dataclass(frozen=True, kw_only=True)
+class TargetConfig(LayerConfig):
+    """`attention` is that of the MLA layers."""
+
+    kinds: tuple[Literal["kda", "mla"], ...]
+    vocabulary: int
+    kda_heads: int
+    kda_size: int  # K and V
+    lower_bound: float = -5.0
+    causal: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class TargetBatch(Batch):
+    """Sequence n is the request in slot n. It may be a prompt, a block to verify, or empty."""
+
+    num_accepted: Tensor  # [N], of the request's last block: where KDA resumes
+    is_prompt: Tensor | None  # [N], bool, or None if there is no prompt
+
+
+def target_shapes(c: TargetConfig) -> Shapes:
+    H, K = c.kda_heads, c.kda_size
+    kda: Shapes = {
+        "in_proj.weight": (H * (5 * K + 1), c.hidden),
+        "conv.weight": (3 * H * K, WIDTH),
+        "a_log": (H,),
+        "dt_bias": (H, K),
+        "o_norm.weight": (K,),
+        "o_proj.weight": (c.hidden, H * K),
+    }
+    shapes: Shapes = {EMBEDDING: (c.vocabulary, c.hidden)}
+    for i, kind in enumerate(c.kinds):
+        shapes |= prefixed(
+            f"layers.{i}", layer_shapes(c, kda if kind == "kda" else attention_shapes(c))
+        )
+    return shapes | {"norm.weight": (c.hidden,), HEAD: (c.vocabulary, c.hidden)}
+
+
+class KdaAttention:
+    """Each request owns a state for every token of a block, and resumes from the last accepted."""
+
+    def __init__(
+        self, config: TargetConfig, w: Weights, kernels: Any, requests: int, width: int
+    ) -> None:
+        self.config, self.w, self.kernels = config, w, kernels
+        H, K, like = config.kda_heads, config.kda_size, w["in_proj.weight"]
+        self.conv_state = like.new_zeros(requests * width, 3 * H * K, HISTORY + width - 1)
+        self.state = like.new_zeros(requests * width, H, K, K, dtype=torch.float32)
+        self.slots = torch.arange(requests * width, device=like.device).int().view(requests, width)
+
+    def __call__(self, x: Tensor, batch: TargetBatch) -> Tensor:
+        c, w, slots = self.config, self.w, self.slots
+        if batch.is_prompt is None:
+            decode: tuple[Any, ...] = None, batch.cu_seqlens, slots, batch.num_accepted
+            prefill = None, batch.cu_seqlens[:1], slots[:0, 0], slots[:0, 0].bool()
+        else:
+            blocks, prompts = ~batch.is_prompt, batch.is_prompt
+            decode = *_subset(batch, blocks), slots[blocks], batch.num_accepted[blocks]
+            prefill = *_subset(batch, prompts), slots[prompts, 0], ~prompts[prompts]  # type: ignore[assignment]
+        out = x.new_empty(len(x), c.kda_heads, c.kda_size)
+        self.kernels.kda_layer(
+            x, w["in_proj.weight"], w["conv.weight"].float(), w["a_log"].float(), w["dt_bias"].float(),
+            w["o_norm.weight"], self.conv_state, self.state, *decode, *prefill, out,
+            lower_bound=c.lower_bound, eps=c.eps,
+        )  # fmt: skip
+        return w.linear("o_proj", out.flatten(1))
+
+
+def _subset(batch: TargetBatch, chosen: Tensor) -> tuple[Tensor | None, Tensor]:
+    """The rows of the chosen sequences, unless those are all or none, and their own offsets."""
+    lengths = batch.cu_seqlens.diff()
+    rows = chosen.repeat_interleave(lengths).nonzero()[:, 0].int()
+    offsets = torch.cat([lengths.new_zeros(1), lengths[chosen].cumsum(0).int()])
+    return (None if chosen.all() or not chosen.any() else rows), offsets
+
+
+class Target:
+    def __init__(
+        self, config: TargetConfig, weights: Mapping[str, Tensor], kernels: Any,
+        *, requests: int, width: int, pages: int, page_size: int,
+    ) -> None:  # fmt: skip
+        self.config, self.w, self.layers = config, Weights(weights, config.eps), []
+        like = weights[EMBEDDING]
+        for i, kind in enumerate(config.kinds):
+            layer = self.w.under(f"layers.{i}")
+            if kind == "kda":
+                attention: Any = KdaAttention(
+                    config, layer.under("self_attn"), kernels, requests, width
+                )
+            else:
+                attention = LatentAttention(config, layer.under("self_attn"), kernels)
+                attention.cache.pages = like.new_zeros(
+                    pages, page_size, config.attention.cache_width
+                )
+                attention.cache.scale = like.new_ones((), dtype=torch.float32)
+            self.layers.append(Layer(layer, attention, Mlp))
+
+    def __call__(self, tokens: Tensor, batch: TargetBatch) -> Sequence[Tensor]:
+        """The hidden states: the embedding, then each layer's output."""
+        states = [self.w[EMBEDDING][tokens]]
+        for layer in self.layers:
+            states.append(layer(states[-1], batch))
+        return states
+
+    def logits(self, last_state: Tensor) -> Tensor:
+        return self.w.linear("lm_head", self.w.norm("norm", last_state))

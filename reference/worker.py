@@ -1,0 +1,193 @@
+"""Speculative decoding over a mixed batch: verify, commit, roll back, write context, draft.
+
+Sequence n of every batch is the request in slot n, and is empty if the slot is free. All that a
+step knows is in tensors that are updated in place, so a step with no prompts can be a graph.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from reference.draft.config import DraftConfig
+from reference.draft.layer import cos_sin_for
+from reference.draft.weights import EMBEDDING, HEAD
+from reference.sampling.noise import fold
+from reference.target import Target, TargetBatch, TargetConfig
+
+# From the confidences [slots, K] and the slots that are running, how many drafts to verify.
+Policy = Callable[[Tensor, Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class Request:
+    prompt: tuple[int, ...]
+    new_tokens: int
+    temperature: float = 0.0
+    top_k: int | None = None
+    top_p: float = 1.0
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Models:
+    target: TargetConfig
+    target_weights: Mapping[str, Tensor]
+    draft: DraftConfig
+    draft_weights: Mapping[
+        str, Tensor
+    ]  # Where these lack an embedding or a head, the target's serve.
+
+
+class Worker:
+    def __init__(
+        self, models: Models, kernels: Any, *, slots: int, max_length: int, page_size: int = 16,
+        strict: bool = False, policy: Policy | None = None,
+    ) -> None:  # fmt: skip
+        """`kernels` has every operation. `strict` accepts a draft only if the target draws it too."""
+        if policy and not models.draft.confidence_head:
+            raise ValueError("a policy needs a draft with a confidence head")
+        self.models, self.kernels, self.strict, self.policy = models, kernels, strict, policy
+        self.max_length, self.page_size = max_length, page_size
+        draft, like = models.draft, models.target_weights[EMBEDDING]
+        K, V = draft.drafts, draft.vocabulary
+        columns = math.ceil(
+            (max_length + 2 * (K + 1)) / page_size
+        )  # for a last round and its block
+
+        def zeros(*shape: int, dtype: torch.dtype = torch.int32) -> Tensor:
+            return like.new_zeros(slots, *shape, dtype=dtype)
+
+        self.block_table = torch.arange(slots * columns, device=like.device).int().view(slots, -1)
+        self.cos_sin = cos_sin_for(models.target, columns * page_size, like.device)
+        self.target = Target(
+            models.target, models.target_weights, kernels,
+            requests=slots, width=K + 1, pages=slots * columns, page_size=page_size,
+        )  # fmt: skip
+        lent = {name: models.target_weights[name] for name in (EMBEDDING, HEAD)}
+        self.draft_weights = lent | dict(models.draft_weights)
+        shape = slots * columns, page_size, draft.attention.cache_width
+        self.draft_caches = [like.new_zeros(shape) for _ in range(draft.layers)]
+        self.draft_scales = like.new_ones(draft.layers, dtype=torch.float32)
+
+        # A request's tokens: those that the target has seen, those that are pending, its drafts.
+        self.tokens = zeros(columns * page_size)
+        self.seen, self.pending, self.num_draft = zeros(), zeros(), zeros()
+        self.num_accepted = (
+            zeros() + 1
+        )  # of its last block. KDA resumes there, which rolls it back.
+        self.draft_probs = zeros(K, V, dtype=torch.float32)
+        self.temperature, self.top_p = zeros(dtype=torch.float32), zeros(dtype=torch.float32) + 1
+        self.top_k, self.seeds = zeros() + V, zeros(dtype=torch.int64)
+        self._prompts: dict[int, int] = {}  # by slot, the lengths of those that are waiting
+
+    def admit(self, slot: int, request: Request) -> None:
+        length, V = len(request.prompt), self.models.draft.vocabulary
+        if not 0 < length <= self.max_length - request.new_tokens:
+            raise ValueError(
+                f"a request needs a prompt, and at most {self.max_length} tokens in all"
+            )
+        self.tokens[slot, :length] = torch.tensor(request.prompt)
+        self.seen[slot], self.pending[slot], self.num_draft[slot] = 0, length, 0
+        self.temperature[slot], self.seeds[slot] = request.temperature, request.seed
+        self.top_k[slot], self.top_p[slot] = min(request.top_k or V, V), request.top_p
+        self._prompts[slot] = length
+
+    def release(self, slot: int) -> None:
+        self.pending[slot], self.num_draft[slot] = 0, 0
+
+    @property
+    def has_prompts(self) -> bool:
+        return bool(self._prompts)
+
+    def step(self) -> None:
+        batch, tokens = self._batch()
+        states = self.target(tokens, batch)
+        count = self._verify(states[-1], batch)
+        running, num_rejected = self.pending > 0, self.num_draft + 1 - count
+        # MLA rolls back by length alone: the entries of rejected tokens will be written over.
+        self.seen += (self.pending + count - 1) * running
+        self.num_accepted.copy_(count.where(running, 1))
+        self.pending.copy_(running)
+        self._draft(states, batch, num_rejected)
+        self._prompts.clear()
+
+    def _batch(self) -> tuple[TargetBatch, Tensor]:
+        """Each request's pending tokens and drafts, packed into the rows that they could need."""
+        (N, _), P, width = self.tokens.shape, self.page_size, self.models.draft.drafts + 1
+        lengths = self.pending + self.num_draft
+        cu_seqlens = F.pad(lengths.cumsum(0), (1, 0)).int()
+        rows = torch.arange(
+            (N - len(self._prompts)) * width + sum(self._prompts.values()), device=lengths.device
+        )
+        live = rows < cu_seqlens[-1]
+        owner = torch.searchsorted(cu_seqlens[1:].long(), rows, right=True).where(live, 0)
+        positions = (self.seen[owner] + rows - cu_seqlens[owner]).where(live, 0)
+        slots = self.block_table[owner, positions // P] * P + positions % P
+        batch = TargetBatch(
+            positions, slots.where(live, -1), self.cos_sin, cu_seqlens,
+            (self.seen + lengths) * (lengths > 0), self.block_table,
+            max_query_len=max([width, *self._prompts.values()]), num_accepted=self.num_accepted,
+            is_prompt=(self.seen == 0) & (lengths > 0) if self._prompts else None,
+        )  # fmt: skip
+        return batch, self.tokens[owner, positions]
+
+    def _verify(self, last_state: Tensor, batch: TargetBatch) -> Tensor:
+        """Commit each request's accepted drafts and one more token. Returns how many that is."""
+        N, K = self.draft_probs.shape[:2]
+        steps = torch.arange(K + 1, device=last_state.device)
+        # A prompt is a request with no drafts: only its last row is sampled from.
+        rows = (batch.cu_seqlens[1:] - 1 - self.num_draft)[:, None] + steps
+        logits = self.target.logits(last_state[rows.clamp(0, len(last_state) - 1)]).float()
+        sampled = self.temperature > 0
+        logits = (logits / self.temperature.where(sampled, 1)[:, None, None]).flatten(0, 1)
+        filtered, per_row = torch.empty_like(logits), (self.top_k, self.top_p)
+        self.kernels.top_k_top_p(logits, *(x.repeat_interleave(K + 1) for x in per_row), filtered)
+
+        places = (self.seen + self.pending)[:, None] + steps
+        tokens, count = self.tokens.new_empty(N, K + 1), self.tokens.new_empty(N)
+        # To draw from the target and compare is to verify a draft that was chosen without chance.
+        self.kernels.rejection_sample(
+            self.tokens.gather(1, places[:, :K]), self.num_draft,
+            None if self.strict else self.draft_probs, filtered.view(N, K + 1, -1), sampled.float(),
+            fold(self.seeds, self.seen.long()), tokens, count,
+        )  # fmt: skip
+        committed = (steps < count[:, None]) & (self.pending > 0)[:, None]
+        self.tokens.scatter_(1, places, tokens.where(committed, self.tokens.gather(1, places)))
+        return count
+
+    def _draft(self, states: Any, batch: TargetBatch, num_rejected: Tensor) -> None:
+        config, (N, K, _) = self.models.draft, self.draft_probs.shape
+        running, slots = self.pending > 0, torch.arange(N, device=self.seen.device)
+        context_slots, seq_lens = torch.empty_like(batch.slots), torch.empty_like(self.seen)
+        block_tokens = self.tokens.new_empty(N, config.block)
+        block_positions, block_slots = (batch.slots.new_empty(N, config.block) for _ in range(2))
+        self.kernels.draft_inputs(
+            batch.positions, batch.cu_seqlens, num_rejected, self.tokens[slots, self.seen],
+            self.block_table, context_slots, block_tokens, block_positions, block_slots, seq_lens,
+            mask_token=config.mask_token, page_size=self.page_size,
+        )  # fmt: skip
+        drafts, logits = (
+            self.tokens.new_empty(N, K),
+            self.top_p.new_empty(N, K, config.draft_vocabulary),
+        )
+        confidences = self.top_p.new_empty(N, K) if config.confidence_head else None
+        self.kernels.draft_step(
+            self.draft_weights, self.draft_caches, self.draft_scales,
+            torch.cat([states[i + 1] for i in config.target_layer_ids], dim=-1),
+            batch.positions, context_slots, block_tokens[:, 0], block_positions, block_slots,
+            self.block_table, seq_lens,
+            torch.zeros_like(running) if batch.is_prompt is None else batch.is_prompt,
+            slots.where(running, -1).int(), self.temperature, fold(self.seeds, self.seen.long()),
+            logits, drafts, confidences, self.draft_probs, config=config, group=None,
+        )  # fmt: skip
+        places = (self.seen + 1)[:, None] + torch.arange(K, device=slots.device)
+        self.tokens.scatter_(1, places, drafts.where(running[:, None], 0))
+        to_verify = (
+            K if confidences is None or not self.policy else self.policy(confidences, running)
+        )
+        self.num_draft.copy_(to_verify * running)
