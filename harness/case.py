@@ -14,7 +14,7 @@ from harness.probes.poison import POISONS
 
 ALL = "all"
 CONDITIONS = ("poison", "far", "high", "rebind", "parallel")
-FLAGS = ("guards", "distributed")
+FLAGS = ("guards", "distributed", "restrided")
 MAX_RANKS = 64
 
 
@@ -29,6 +29,7 @@ class Case:
     far: str | None = None  # an argument whose first stride carries it past 32-bit offsets
     high: str | None = None  # a pool whose slots are past 32-bit offsets
     rebind: str | None = None  # for that check: the pool to replace, or ALL
+    restrided: bool = False  # whether the pool that replaces it has other strides
     parallel: int = 0  # for that check: the ranks that share the work
     distributed: bool = False  # whether those ranks are processes
     seed: int = 0
@@ -65,6 +66,20 @@ class Case:
             if not keep_chosen or getattr(self.params, name) == getattr(op.cases.typical, name)
         }
         return replace(self, params=replace(self.params, **sizes))
+
+    def stand_ins(self, op: Op[Any], arch: str) -> list["Case"]:
+        """For a backend that declines this: the same at a real model's sizes, or in usual types."""
+        retyped = [replace(self.params, **types) for types in self.params.usual_types()]
+        chosen = {f.name for f in fields(self.params) if getattr(self.params, f.name) != f.default}
+        is_about_types = chosen <= {"dtype", "state", "cache", "fit"} and self == Case(
+            self.params, seed=self.seed
+        )
+        cases = [
+            self,
+            *(replace(self, params=p) for p in retyped if p.occurs_on(arch) and not is_about_types),
+        ]
+        larger = [case.at_model_sizes(op, keep_chosen=True) for case in cases]
+        return list(dict.fromkeys([self, larger[0], *cases, *larger]))[1:]
 
     def traits(self, op: Op[Any]) -> set[str]:
         """Everything about this case that a known failure can name."""

@@ -25,7 +25,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from harness.op import Argument, Op, list_of, members
+from harness.op import Argument, Op, Role, list_of, members
 from reference.kernels.fp8 import FP8_TYPES, dequantize, quantize
 
 # A kernel as good as the baseline has errors of the same size in other rows. They are about normal,
@@ -117,7 +117,7 @@ def expect(
         # Half a step is between a quarter and a half of eps, relative to the value.
         stored_as = _activation_type(op, args) if is_fp8 else dtype
         rounding = max(_eps(stored_as), _operand_eps(operands)) / 4
-        precision = max(FINEST_PRECISION, rounding)
+        precision = max(FINEST_PRECISION, rounding, _precision_of_weights(op, args))
         if op.exact:  # It may divide by the scale in the activations' type.
             error = precision * value.abs()
         else:
@@ -128,6 +128,21 @@ def expect(
         else:
             expected[name] = Expected(value, bound)
     return expected
+
+
+def within_rounding(oracle: Tensor, baseline: Tensor, operands: torch.dtype) -> Expected:
+    """The same rule for one result of matrix units, outside any operation."""
+    value, rows = oracle.double(), Argument(Role.OUTPUT, ("row",) * oracle.ndim)
+    error = _rounding_error(value, baseline, torch.tensor(True), rows, _operand_eps(operands) / 4)
+    return Expected(value, MATRIX_MARGIN * error + SMALLEST_NORMAL)
+
+
+def _precision_of_weights(op: Op[Any], args: Mapping[str, Any]) -> float:
+    """Rounding a logarithm, as a change to base 2 does, moves its exponential by that much."""
+    logs = [args[n] for n, a in op.tensors(args).items() if a.is_log and not a.is_written]
+    # Larger ones are poison.
+    sizes = [float(x.abs().where(x.abs() < 1e4, 0).max()) for x in logs if x.numel()]
+    return max(sizes, default=0) * _eps(torch.float32) / 2
 
 
 def _rounding_error(

@@ -95,7 +95,8 @@ def _verdict(job: Job, subject: Subject, check: Callable[[Subject, Case], None])
         check(subject, job.case)
     except Failure as failure:
         return _failed(job, job.case, failure)
-    if (stale := job.listed(job.case)) and job.check != "fuzz":
+    stale = [entry for entry in job.listed(job.case) if not entry.sometimes]
+    if stale and job.check != "fuzz":
         return job.result(
             Status.FAIL,
             f"This passes, so its known failure is stale. Remove or narrow {stale[0].source}.",

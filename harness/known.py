@@ -16,7 +16,7 @@ from reports.textfile import UnreadableFile, read_text
 
 FORMAT = 1
 MAX_BYTES = 1 << 20
-_KEYS = ("op", "checks", "platforms", "when", "unless", "kind", "message", "reason")
+_KEYS = ("op", "checks", "platforms", "when", "unless", "kind", "message", "sometimes", "reason")
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class Entry:
     unless: list[str]
     kind: Kind
     message: str
+    sometimes: bool  # It depends on the values, so a pass does not show that the entry is stale.
     reason: str
 
     def covers(self, op: Op[Any], check: str, platform: str, case: Case) -> bool:
@@ -83,6 +84,8 @@ def _entry(source: str, table: dict[str, Any]) -> Entry:
         raise BadInput("an entry needs an `op` and a `reason`.")
     if not isinstance(message, str):
         raise BadInput("`message` must be a string.")
+    if not isinstance(table.get("sometimes", False), bool):
+        raise BadInput("`sometimes` must be true or false.")
     require_one_of([kind.value for kind in Kind], kind, "kind")
 
     def strings(key: str, choices: list[str], what: str = "") -> list[str]:
@@ -104,6 +107,7 @@ def _entry(source: str, table: dict[str, Any]) -> Entry:
         strings("unless", []),
         Kind(kind),
         message,
+        table.get("sometimes", False),
         " ".join(reason.split()),
     )
     names = [name for op in entry.ops for name in trait_names(OPS[op])]

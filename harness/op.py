@@ -105,6 +105,10 @@ class Params:
         """What known failures can say of the batch, beyond the fields, and whether each holds."""
         return {}
 
+    def usual_types(self) -> list[dict[str, str]]:
+        """The types that a kernel is likeliest to take, in place of these."""
+        return [{"dtype": "bf16"}] if hasattr(self, "dtype") else []
+
     def occurs_on(self, arch: str) -> bool:
         """Whether an engine on that chip could send this."""
         return True

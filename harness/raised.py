@@ -14,7 +14,9 @@ from harness.emulation.source import is_machinery
 from harness.errors import CannotEmulate, Failure, Inconclusive, Kind, Unsupported
 
 MAX_MESSAGE = 2000  # characters
-_WANTS_A_GPU = re.compile(r"\.is_cuda\b|not compiled with CUDA|No \w+ GPUs|no NVIDIA driver")
+_WANTS_A_GPU = re.compile(
+    r"\.is_cuda\b|not compiled with CUDA|No \w+ GPUs|no NVIDIA driver|pin_memory|[Pp]inned memory"
+)
 _HARNESS = Path(__file__).parent
 _LIBRARIES = [Path(torch.__file__).parent, _HARNESS / "probes", _HARNESS / "platforms"]
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
@@ -38,7 +40,7 @@ def blamed_on_backend(checker: Checker, on_host: bool) -> Iterator[None]:
         if on_host and _WANTS_A_GPU.search(described):
             raise CannotEmulate(
                 "The backend insists on a GPU, and the tensors are on the CPU. Use their own "
-                f"device, and do not assert `is_cuda`.\n{described}"
+                f"device, and do not assert `is_cuda` or pin memory.\n{described}"
             ) from error
         raise checker.stray or Failure(described, Kind.EXCEPTION) from error
     if checker.stray:

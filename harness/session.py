@@ -83,7 +83,8 @@ class Session(ExitStack):
         self.effort = 0.0  # of all its calls
         self._last: Call | None = None
         self._graph: tuple[Graph, object] | None = None  # and the shape that it was captured in
-        self._containers: dict[tuple[int, ...], Any] = {}
+        self._containers: list[Any] = []
+        self._new_layouts: dict[str, str] = {}  # of the pools that were replaced
 
     def steps(self) -> Iterator[Step]:
         """Each step finds in the pools what the backend has written there so far."""
@@ -108,7 +109,7 @@ class Session(ExitStack):
         # What is written never overlaps itself, so an input that is clobbered is not broadcast.
         layouts = {
             name: key
-            for name, key in self.case.layouts(self.op).items()
+            for name, key in (self.case.layouts(self.op) | self._new_layouts).items()
             if name not in self.implementation.clobbers or LAYOUTS[key].broadcast is None
         }
         before = place(problem, self.op, layouts, self.case.poison, self.case.guards)
@@ -123,7 +124,7 @@ class Session(ExitStack):
             yield self._run(step, again, _at_once, dict.fromkeys(racy, order))[0]
 
     def consult(self, op: Op[Any], args: dict[str, Any], when: str) -> Mapping[str, Any]:
-        """The arguments after another operation: the backend's if it has one, or the reference's."""
+        """The arguments after another operation: the backend's, or else the reference's."""
         if op.name not in self.backend.implementations:
             self.record.note(f"The reference's {op.name} serves, since the backend has none.")
             op.invoke(op.reference, args)
@@ -152,12 +153,14 @@ class Session(ExitStack):
         graph = self._graph[0]
         return self._run(step, when, lambda *_: graph.replay(side_stream))[0]
 
-    def replace(self, pool: str) -> None:
+    def replace(self, pool: str, layout: str | None = None) -> None:
         """From the next call on, that pool, or with ALL each of them, is another tensor."""
         assert self._last is not None
         pools = self.op.pools(self._last.problem.args)
-        require_one_of([ALL, *map(list_of, pools), *pools], pool, "pool to rebind")
-        self.stage.retire([name for name in pools if pool in (ALL, name, list_of(name))])
+        require_one_of(dict.fromkeys([ALL, *map(list_of, pools), *pools]), pool, "pool to rebind")
+        replaced = [name for name in pools if pool in (ALL, name, list_of(name))]
+        self.stage.retire(replaced)
+        self._new_layouts = dict.fromkeys(map(list_of, replaced), layout) if layout else {}
         self._graph = None
 
     def _run(
@@ -223,8 +226,16 @@ class Session(ExitStack):
         return partial(invoke, built[self.op.name], positional, bound.kwargs)
 
     def _kept(self, container: Any) -> Any:
-        """While its tensors are the same, so is a list or dict. A backend may go by its identity."""
-        return self._containers.setdefault(tuple(map(id, tensors_in(container))), container)
+        """A list or dict is the same object until all its tensors are replaced, as in an engine."""
+        for old in self._containers:
+            if not set(map(id, tensors_in(old))).isdisjoint(map(id, tensors_in(container))):
+                if isinstance(old, list):
+                    old[:] = container
+                else:
+                    old.update(container)
+                return old
+        self._containers.append(container)
+        return container
 
 
 def invoke(function: Callable[..., object], args: list[Any], kwargs: dict[str, Any]) -> object:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from harness.backend import Backend
 from harness.call import Call, Trial
@@ -12,6 +12,7 @@ from harness.op import Op
 from harness.platforms.platform import Platform
 from harness.session import Record, Session
 
+T = TypeVar("T")
 Script = Callable[[Session], Iterator[Call]]  # what to do with a case's steps
 
 
@@ -40,22 +41,27 @@ class Subject:
         self.record = Record(before_call)
 
     def run(self, case: Case, script: Script = eagerly, *, count_traffic: bool = False) -> Trial:
-        """Make the case's calls. Raises `Unsupported`, or `Failure` if a call does not return.
+        """Make the case's calls. Raises `Unsupported`, or `Failure` if a call does not return."""
+        return self.first_accepted(
+            case, lambda each: self._run_or_refuse(each, script, count_traffic)
+        )
 
-        Cases are small, to be quick. If the backend declines one, it gets the same case at a real
-        model's sizes, so that a kernel for one model meets every check.
-        """
+    def first_accepted(self, case: Case, attempt: Callable[[Case], T], *last_resorts: Case) -> T:
+        """Cases are small, to be quick, and many are in float16, where the bound is tight. So that
+        a kernel for one model meets every check, one that it declines is tried in other forms."""
         try:
-            return self._run_or_refuse(case, script, count_traffic)
-        except Unsupported as reason:
-            larger = case.at_model_sizes(self.op, keep_chosen=True)
-            if larger == case:
-                raise
-            changed = sorted(larger.traits(self.op) - case.traits(self.op))
-            self.record.note(
-                f"Run at {','.join(changed)}, since the backend declined less: {reason}"
-            )
-        return self._run_or_refuse(larger, script, count_traffic)
+            return attempt(case)
+        except Unsupported as error:
+            reason = error
+        for other in [*case.stand_ins(self.op, self.platform.arch), *last_resorts]:
+            changed = ",".join(sorted(other.traits(self.op) - case.traits(self.op)))
+            note = f"Run at {changed}, since the backend declined the case: {reason}"
+            self.record.note(note)
+            try:
+                return attempt(other)
+            except Unsupported:
+                del self.record.notes[note]
+        raise reason
 
     def session(self, case: Case, *, count_traffic: bool = False) -> Session:
         """A stateful implementation is built anew for each."""

@@ -19,6 +19,7 @@ def ticket_for(subject: Subject, case: Case) -> Ticket:
         "op": subject.op.name,
         "case": case.id,
         "seed": case.seed,
+        "level": subject.level,
     }
 
 

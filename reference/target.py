@@ -84,9 +84,9 @@ class KdaAttention:
             prefill = *_subset(batch, prompts), slots[prompts, 0], ~prompts[prompts]  # type: ignore[assignment]
         out = x.new_empty(len(x), c.kda_heads, c.kda_size)
         self.kernels.kda_layer(
-            x, w["in_proj.weight"], w["conv.weight"].float(), w["a_log"].float(), w["dt_bias"].float(),
-            w["o_norm.weight"], self.conv_state, self.state, *decode, *prefill, out,
-            lower_bound=c.lower_bound, eps=c.eps,
+            x, w["in_proj.weight"], w["conv.weight"].float(), w["a_log"].float(),
+            w["dt_bias"].float(), w["o_norm.weight"], self.conv_state, self.state,
+            *decode, *prefill, out, lower_bound=c.lower_bound, eps=c.eps,
         )  # fmt: skip
         return w.linear("o_proj", out.flatten(1))
 

@@ -48,7 +48,7 @@ class Worker:
         self, models: Models, kernels: Any, *, slots: int, max_length: int, page_size: int = 16,
         strict: bool = False, policy: Policy | None = None,
     ) -> None:  # fmt: skip
-        """`kernels` has every operation. `strict` accepts a draft only if the target draws it too."""
+        """`kernels` has every operation. `strict` accepts only what the target draws too."""
         if policy and not models.draft.confidence_head:
             raise ValueError("a policy needs a draft with a confidence head")
         self.models, self.kernels, self.strict, self.policy = models, kernels, strict, policy

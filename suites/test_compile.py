@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 from harness.case import Case
@@ -23,7 +24,8 @@ def variants(op: Op[Any], level: str) -> Iterator[Case]:
 
 @for_each(variants)
 def test_compile(subject: Subject, case: Case) -> None:
-    kernels = compile_kernels(subject, case)
+    last_resort = case.at_model_sizes(subject.op)
+    kernels = subject.first_accepted(case, partial(compile_kernels, subject), last_resort)
     if not kernels:
         raise Unsupported("it launches no Triton kernel to compile")
     metrics = subject.record.metrics

@@ -1,4 +1,4 @@
-"""Sampled tokens follow their law: at each position, jointly, and in how often drafts are accepted."""
+"""Sampled tokens follow their law: at each position, jointly, and in the acceptance rates."""
 
 from collections.abc import Iterator
 from typing import Any

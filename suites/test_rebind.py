@@ -8,6 +8,7 @@ import torch
 
 from harness.call import Call
 from harness.case import ALL, Case
+from harness.errors import BadInput
 from harness.op import Draw, Op
 from harness.plugin.collector import for_each
 from harness.rules import stray_changes, wrong_values
@@ -16,16 +17,19 @@ from harness.subject import Subject
 
 
 def replacements(op: Op[Any], level: str) -> Iterator[Case]:
-    params = replace(op.cases.graphs[0], steps=3)
+    params = replace(op.cases.graphs[0], steps=2)
     pools = op.pools(next(op.problems(params, Draw(torch.Generator(), first_slot=0))).args)
-    return (Case(params, rebind=name) for name in [ALL] * (len(pools) > 1) + pools)
+    yield from (Case(params, rebind=name) for name in [ALL] * (len(pools) > 1) + pools)
+    if pools:  # as when the real caches take the place of those that an engine profiles with
+        yield Case(params, rebind=ALL, restrided=True)
 
 
 def rebound(session: Session) -> Iterator[Call]:
     replaced = session.case.rebind or ALL
     for step in session.steps():
         if step.number == 2:
-            session.replace(replaced)
+            session.replace(replaced, "row-gaps" if session.case.restrided else None)
+            step = session.step_of(step.problem, step.number)
         when = f"At step {step.number}, with {replaced} replaced:" if step.number > 1 else ""
         if not session.implementation.capturable:
             yield from session.call(step, when)
@@ -37,4 +41,6 @@ def rebound(session: Session) -> Iterator[Call]:
 
 @for_each(replacements)
 def test_rebind(subject: Subject, case: Case) -> None:
+    if getattr(case.params, "steps", 1) < 2:
+        raise BadInput("rebind needs a second step. Add steps=3 to the case.")
     subject.run(case, rebound).forbid(stray_changes, wrong_values)

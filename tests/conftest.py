@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import settings
 
 from harness import emulation
@@ -20,6 +21,7 @@ CLEAN_ENV = {
     if name != "TRITON_INTERPRET" and not name.startswith("PYTEST_")
 }
 
+torch.set_num_threads(1)  # The workers already fill the cores.
 emulation.install("rocm", "gfx942")
 settings.register_profile("tests", derandomize=True, database=None, deadline=None, max_examples=40)
 settings.load_profile("tests")

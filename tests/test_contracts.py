@@ -44,8 +44,9 @@ def test_arguments_are_the_references_tensors(op):
     args = next(problems(op, op.cases.typical)).args
     assert {list_of(name) for name in op.tensors(args)} == set(op.arguments)
     for name, argument in op.tensors(args).items():
-        assert args[name].ndim == len(argument.axes)
-        assert 1 not in args[name].shape
+        if argument.container is not dict:
+            assert args[name].ndim == len(argument.axes)
+            assert 1 not in args[name].shape
 
 
 @every_op
@@ -84,11 +85,12 @@ def test_slot_zero_is_used_unless_it_means_none(op):
 def test_a_graph_meets_more_and_fewer_tokens_and_other_shapes_on_the_same_pools(op):
     steps = list(problems(op, op.cases.graphs[0]))
     shapes = [{n: getattr(x, "shape", x) for n, x in step.args.items()} for step in steps]
+    batched = {"token", "request", "sequence"}
     assert sum(shape == shapes[0] for shape in shapes) == len(steps) - 2
     for name, argument in op.tensors(steps[0].args).items():
         if argument.is_pool:
             assert len({shape[name] for shape in shapes}) == 1
-        elif argument.role is Role.INPUT and not argument.is_per_token:  # a weight, or a scale
+        elif argument.role is Role.INPUT and not batched & set(argument.axes):  # such as a weight
             assert all(torch.equal(step.args[name], steps[0].args[name]) for step in steps)
         elif argument.is_activation:
             captured, longer, fewer = (int(step.live[name].sum()) for step in steps[:3])
@@ -180,7 +182,19 @@ def test_the_defaults_that_ids_leave_out_never_change():
     cache = blocks | pages | {"cache": "same", "fit": "within"}
     mla, queries = cache | {"latent": 32, "rope": 16}, {"heads": 2, "scores": "mild"}
     window, layers = {"window": 20, "align": 1}, {"layers": 3, "own_slots": False, "last_page": 0}
+    requests = {"vocabulary": 40, "dtype": "bf16", "logits": "mild", "pad": 0, "steps": 1}
+    model = {"attention": "mla", "layers": 2, "block": 3, "vocabulary": 45, "prefilled": (2,)}
+    model |= dict.fromkeys(("real", "bonus", "causal", "reduced"), False)
     released = {
+        "rejection_sample": requests
+        | {"lens": (3, 1, 2), "width": 4, "heat": "mixed", "drafter": "near"},
+        "top_k_top_p": requests | {"requests": 5, "filters": "both"},
+        "markov_sample": requests
+        | {"requests": 5, "width": 3, "rank": 8, "heat": "mixed", "reduced": False},
+        "draft_inputs": tables | pages | {"block": 3},
+        "draft_step": cache
+        | model
+        | {"markov": "vanilla", "rank": 8, "confidence": "markov", "heat": "mixed"},
         "mla_cache_write": mla,
         "mla_rope_cache": mla | {"interleaved": True, "heads": 2},
         "mla_context_insert": mla | layers | {"interleaved": True, "eps": 1e-5},

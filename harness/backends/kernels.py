@@ -1,4 +1,4 @@
-"""A backend's operations, as the reference's models take them. Where it has none, the reference's."""
+"""A backend's operations, for the reference's models. Where it has none, the reference's serve."""
 
 from collections.abc import Callable
 from functools import partial
@@ -59,7 +59,7 @@ def layer_on(backend: Backend) -> type:
             self.served_by = self.kernels.served_by
 
         def __call__(self, *args: Any, **kwargs: Any) -> None:
-            kda_layer(*args, **kwargs, kernels=self.kernels)  # type: ignore[misc]
+            kda_layer(*args, **kwargs, kernels=self.kernels)
 
     return Layer
 

@@ -25,12 +25,19 @@ class BuiltIn:
     needs: dict[str, str] = field(default_factory=dict)  # a module, and how to install it
     platforms: tuple[str, ...] = PLATFORMS
     default_on: tuple[str, ...] = ()
+    source: str | None = None  # in `harness.backends`, if it is not `NAME:backend`
 
 
 BUILT_IN = {
     "torch": BuiltIn("batched PyTorch", default_on=PLATFORMS),
     "triton": BuiltIn("our Triton kernels", _TRITON, default_on=("cuda", "rocm", "npu")),
     "vllm": BuiltIn("vLLM's kernels", _TRITON | {"vllm": "make vendors"}, ("cuda", "rocm")),
+    "vllm-v2": BuiltIn(
+        "the rejection sampler of vLLM's second model runner",
+        _TRITON | {"vllm": "make vendors"},
+        ("cuda", "rocm"),
+        source="vllm:second_runner",
+    ),
     "fla": BuiltIn(
         "flash-linear-attention's kernels", _TRITON | {"fla": "make vendors"}, ("cuda", "rocm")
     ),
@@ -58,7 +65,10 @@ class Loaded:
 def named_backends() -> dict[str, str]:
     """Each name that `--backend` takes, and the module:attribute behind it."""
     added = importlib.metadata.entry_points(group=ENTRY_POINTS)
-    built_in = {name: f"harness.backends.{name}:backend" for name in BUILT_IN}
+    built_in = {
+        name: f"harness.backends.{entry.source or f'{name}:backend'}"
+        for name, entry in BUILT_IN.items()
+    }
     return built_in | {entry.name: entry.value for entry in added if entry.name not in built_in}
 
 

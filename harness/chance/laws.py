@@ -1,4 +1,4 @@
-"""What an operation that samples tells the harness: what to send, and what laws its output obeys."""
+"""What an operation that samples tells the harness: what to send, and the laws of its output."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass

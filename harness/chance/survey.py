@@ -1,4 +1,4 @@
-"""Run an experiment in batches that grow, until it has its draws or has used up its share of work."""
+"""Run an experiment in growing batches, until it has its draws or has used its share of work."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field

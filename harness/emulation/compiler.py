@@ -4,11 +4,14 @@ It takes a process of its own, since the interpreter's patches are for good.
 """
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import asdict
 from functools import cache
 from typing import Any, NoReturn
 
+from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime.autotuner import Autotuner
+from triton.runtime.errors import PTXASError
 from triton.runtime.jit import JITFunction
 
 from harness.compiling.needs import Needs, needs_of
@@ -19,12 +22,18 @@ from harness.probes.operators import UNINITIALISED, intercept, name_of
 from harness.raised import MAX_MESSAGE, describe
 from harness.ticket import Ticket, redeem
 
+MAX_THREADS = 1024  # of one program, on every chip
+
 _launch = JITFunction.run
 
 
+class DoesNotFit(Failure):
+    """What an autotuner passes over."""
+
+
 class Compiler:
-    def __init__(self, arch: str) -> None:
-        self.arch = arch
+    def __init__(self, arch: str, every_config: bool) -> None:
+        self.arch, self.every_config = arch, every_config
         self.compiled: dict[str, Needs] = {}
         self.failure: Failure | None = None  # kept, in case the backend swallows the exception
 
@@ -34,39 +43,43 @@ class Compiler:
         try:
             binary = _launch(kernel, *args, warmup=True, **kwargs)
         except Exception as error:
-            self._fail(f"For {self.arch}, the compiler rejects {where}\n{_root_cause(error)}")
-        needs, limit = needs_of(binary), RESOURCES[self.arch].shared_bytes
-        if needs.shared_bytes > limit:
-            self._fail(
-                f"{self.arch} has {limit} bytes of shared memory, but {needs.shared_bytes} are "
-                f"needed by {where}\nUse smaller tiles, or fewer stages."
-            )
+            skipped = isinstance(error, CompileTimeAssertionFailure | PTXASError)
+            message = f"For {self.arch}, the compiler rejects {where}\n{_root_cause(error)}"
+            self._fail(message, DoesNotFit if skipped else Failure)
+        needs = needs_of(binary)
+        threads = binary.metadata.num_warps * binary.metadata.target.warp_size
+        for what, needed, limit in [
+            ("bytes of shared memory", needs.shared_bytes, RESOURCES[self.arch].shared_bytes),
+            ("threads", threads, MAX_THREADS),
+        ]:
+            if needed > limit:
+                message = f"{self.arch} has {limit} {what}, but {needed} are needed by {where}"
+                self._fail(message, DoesNotFit)
         self.compiled[binary.hash] = needs
 
     def autotune(self, tuner: Any, *args: Any, **kwargs: Any) -> None:
         """A chip passes over the configurations that do not fit. So one that does is enough."""
-        tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
-        *others, last = tuner.prune_configs(kwargs) if len(tuner.configs) > 1 else tuner.configs
-        for config in [*others, last]:
-            tuner.best_config = config
+        tuner.nargs, fits = dict(zip(tuner.arg_names, args, strict=False)), False
+        for config in tuner.prune_configs(kwargs) if len(tuner.configs) > 1 else tuner.configs:
             if config.pre_hook:
                 config.pre_hook(tuner.nargs | kwargs | config.all_kwargs())
-            try:
-                return tuner.fn.run(*args, **kwargs, **config.all_kwargs())
-            except Failure:
-                if config is last:
-                    raise
-                self.failure = None
-        return None
+            with suppress(DoesNotFit):
+                tuner.fn.run(*args, **kwargs, **config.all_kwargs())
+                tuner.best_config, fits = config, True
+            if fits and not self.every_config:
+                break
+        if not fits and self.failure:
+            raise self.failure
+        self.failure = None
 
-    def _fail(self, message: str) -> NoReturn:
-        self.failure = Failure(message, Kind.COMPILE)
+    def _fail(self, message: str, kind: type[Failure]) -> NoReturn:
+        self.failure = kind(message, Kind.COMPILE)
         raise self.failure
 
 
 def compile_call(ticket: Ticket) -> Iterator[dict[str, Any]]:
     _stand_in_for(ticket["platform"]["name"], ticket["platform"]["arch"])
-    compiler = Compiler(ticket["platform"]["arch"])
+    compiler = Compiler(ticket["platform"]["arch"], every_config=ticket["level"] == "full")
     JITFunction.run = _as_method(compiler.compile)
     Autotuner.run = _as_method(compiler.autotune)
     subject, case = redeem(ticket)

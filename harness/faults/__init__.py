@@ -5,9 +5,9 @@ Run one with `--backend harness.faults:NAME`.
 
 from harness.backend import Backend
 from harness.errors import require_one_of
-from harness.faults import attention, kda
+from harness.faults import attention, kda, sampling
 
-FAULTS = {fault.name: fault for fault in [*kda.FAULTS, *attention.FAULTS]}
+FAULTS = {fault.name: fault for fault in [*kda.FAULTS, *attention.FAULTS, *sampling.FAULTS]}
 
 
 def __getattr__(name: str) -> Backend:

@@ -43,6 +43,10 @@ class CacheParams(BatchParams, PageParams):
         }
         return torch.tensor(scales[self.fit], dtype=torch.float32)
 
+    def usual_types(self) -> list[dict[str, str]]:
+        caches = ["e4m3fn", "e4m3fnuz", "same"] if self.cache == "e5m2" else [self.cache]
+        return [{"dtype": "bf16", "cache": cache} for cache in caches]
+
     def occurs_on(self, arch: str) -> bool:
         return self.cache != "e4m3fnuz" or arch == "gfx942"
 

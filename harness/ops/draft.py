@@ -66,7 +66,8 @@ class DraftParams(caches.CacheParams):
             vocabulary=self.vocabulary, mask_token=self.vocabulary - 1,
             draft_vocabulary=(self.vocabulary + 1) // 2 if self.reduced else self.vocabulary,
             block=self.block, bonus_anchor=self.bonus, target_layer_ids=(0, 2, 3), target_hidden=16,
-            markov_rank=self.rank, markov_head=self.markov, confidence_head=self.confidence != "off",
+            markov_rank=self.rank, markov_head=self.markov,
+            confidence_head=self.confidence != "off",
             confidence_with_markov=self.confidence == "markov",
         )  # fmt: skip
 

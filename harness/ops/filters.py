@@ -51,7 +51,7 @@ def _problems(p: FilterParams, draw: Draw) -> Iterator[Problem]:
 
 
 def _judge(args: Mapping[str, Any], got: Mapping[str, Tensor], usual: Any) -> dict[str, Choice]:
-    """Any cut is right that some order of ties, and some rounding of the running sum, would give."""
+    """Any cut is right that some order of ties and some rounding of the running sum give."""
     logits, out = args["logits"].double(), got["out"].double()
     k, p, V = args["top_k"][:, None].long(), args["top_p"][:, None].double(), logits.shape[1]
     kept = out > -torch.inf

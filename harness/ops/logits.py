@@ -1,4 +1,4 @@
-"""What the samplers' contracts share: logits of each character, temperatures, and bins of tokens."""
+"""What the samplers' contracts share: kinds of logits, temperatures, and bins of tokens."""
 
 import math
 from dataclasses import dataclass, field
@@ -19,7 +19,7 @@ Heat = Literal["one", "zero", "mixed"]
 class LogitParams(Params):
     vocabulary: int = field(default=40, metadata={"most": 2**18})
     dtype: Dtype = "bf16"
-    # `masked` has -inf in half of the tokens, the last among them. `high` is past what exp can hold.
+    # `masked` has -inf in half the tokens, the last among them. `high` is past what exp can hold.
     logits: Literal["mild", "sharp", "flat", "masked", "high"] = "mild"
 
 

@@ -1,7 +1,7 @@
 """The contract of `markov_sample`."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -126,7 +126,7 @@ class Chain:
 
 _WEIGHT = Argument(Role.INPUT, ("token id", "rank"))
 _ROWS = Argument(Role.OUTPUT, logits.LOGITS.axes)
-_LAW: dict[str, Any] = {"vocabulary": 8, "dtype": "f32", "heat": "one"}
+_LAW = MarkovParams(vocabulary=8, dtype="f32", heat="one")
 
 MARKOV = Op(
     kernels.markov_sample,
@@ -174,10 +174,10 @@ MARKOV = Op(
         ),
         model_sizes={"rank": 256, "vocabulary": 1024},
         laws=[
-            MarkovParams(**_LAW),
-            MarkovParams(**_LAW | {"heat": "mixed", "width": 2}),
-            MarkovParams(**_LAW, logits="masked", width=2),
-            MarkovParams(**_LAW | {"vocabulary": 8193, "width": 2}),
+            _LAW,
+            replace(_LAW, heat="mixed", width=2),
+            replace(_LAW, logits="masked", width=2),
+            replace(_LAW, vocabulary=8193, width=2),
         ],
     ),
     matrix_units=True,

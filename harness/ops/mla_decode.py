@@ -91,7 +91,8 @@ DECODE = Op(
         ],
         histories=[MlaDecodeParams(**batch_cases.CHURN, room=40)],
         graphs=[
-            MlaDecodeParams(**batch_cases.DECODE_GRAPHS[0], room=260, causal=False),
+            MlaDecodeParams(**batch_cases.DECODE_GRAPHS[0], room=40, causal=False),
+            MlaDecodeParams(**batch_cases.CHURN, lens=(2, 1), pad=3, room=2100),
             MlaDecodeParams(**batch_cases.DECODE_GRAPHS[1], room=40, cache="e5m2"),
         ],
         production=[

@@ -1,7 +1,7 @@
 """The contract of `rejection_sample`."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import torch
@@ -22,7 +22,7 @@ from reference.sampling.noise import pick
 
 @dataclass(frozen=True)
 class RejectionParams(LogitParams, Blocks):
-    """`lens` are the requests' counts of drafts. `pad` adds requests, and `none` have NaN logits."""
+    """`lens` count each request's drafts. `pad` adds requests, and `none` have NaN logits."""
 
     heat: Heat = "mixed"
     # How q stands to p. `together` is `far`, but drawn by `markov_sample` with the same seeds.
@@ -134,7 +134,8 @@ class Rounds:
             silent = {"w1": torch.zeros(V, 16), "w2": torch.zeros(V, 16), "d2t": None}
             drafter = markov.problem_for(
                 q.log() * temperature.where(temperature > 0, 1)[:, None, None], len(q),
-                anchors=torch.zeros_like(kind).int(), temperature=temperature, seeds=seeds, **silent,
+                anchors=torch.zeros_like(kind).int(), temperature=temperature, seeds=seeds,
+                **silent,
             )  # fmt: skip
             drawn = consult(markov.MARKOV, drafter.args)
             drafts, q = drawn["tokens"], drawn["probs"]
@@ -175,7 +176,7 @@ class Rounds:
                 )
 
 
-_LAW: dict[str, Any] = {"lens": (2,), "width": 2, "vocabulary": 8, "dtype": "f32", "heat": "one"}
+_LAW = RejectionParams(lens=(2,), width=2, vocabulary=8, dtype="f32", heat="one")
 _MANY: dict[str, Any] = {"lens": (4, 4, 3, 0, 4, 1, 2) * 2}
 _DRAFTERS = ("near", "far", "same", "disjoint", "one-hot")
 
@@ -226,15 +227,12 @@ REJECTION = Op(
         ),
         model_sizes={"vocabulary": 1024},
         laws=[
-            RejectionParams(**_LAW | {"lens": (3,), "width": 3}, drafter="far"),
-            *(RejectionParams(**_LAW, logits=kind) for kind in ("sharp", "flat")),
-            *(
-                RejectionParams(**_LAW, drafter=kind)
-                for kind in ("same", "disjoint", "one-hot", "together")
-            ),
-            RejectionParams(**_LAW | {"lens": (1, 2, 2, 0), "heat": "mixed"}, drafter="far"),
-            RejectionParams(**_LAW | {"vocabulary": 3}, drafter="far"),
-            RejectionParams(**_LAW | {"lens": (1,), "width": 1, "vocabulary": 8193}, drafter="far"),
+            replace(_LAW, lens=(3,), width=3, drafter="far"),
+            *(replace(_LAW, logits=kind) for kind in ("sharp", "flat")),
+            *(replace(_LAW, drafter=kind) for kind in ("same", "disjoint", "one-hot", "together")),
+            replace(_LAW, lens=(1, 2, 2, 0), heat="mixed", drafter="far"),
+            replace(_LAW, vocabulary=3, drafter="far"),
+            replace(_LAW, lens=(1,), width=1, vocabulary=8193, drafter="far"),
         ],
     ),
     judge=_judge,

@@ -17,8 +17,18 @@ from harness.probes.operators import Context, intercept, name_of, tensors_in
 from harness.probes.placement import Memory
 from harness.probes.stage import Home, Stage
 
-# The operators that touch only the elements of a pool that they are given indices of.
-_INDEXING = ("index", "_index", "_unsafe_index", "gather", "take", "embedding", "scatter_", "put_")
+# The operators that touch only the elements of a pool that they are given indices of, or none.
+_INDEXING = (
+    "index",
+    "_index",
+    "_unsafe_index",
+    "gather",
+    "take",
+    "embedding",
+    "scatter_",
+    "put_",
+    "new_",
+)
 
 
 class FarStage(Stage):
@@ -61,7 +71,9 @@ class FarStage(Stage):
             try:
                 yield
             finally:
-                self._homes, self._current = {}, {}
+                for home in self._homes.values():
+                    if isinstance(home, FarRows):  # Whoever still has a view must not keep it.
+                        home.buffer.untyped_storage().resize_(0)
                 torch.get_device_module(self.device).empty_cache()
 
     def _new_home(self, buffer: str, memory: Memory) -> Home:

@@ -45,14 +45,15 @@ class Attention(ABC, Generic[Sizes]):
     ) -> Tensor:
         out, lse = q.new_empty(*q.shape[:2], L), q.new_empty(q.shape[:2], dtype=torch.float32)
         self.kernels.mla_decode(
-            q, pages, batch.block_table, batch.cu_seqlens, batch.seq_lens, self.cache.scale, out, lse,
-            softmax_scale=softmax_scale, causal=self.config.causal, max_query_len=batch.max_query_len,
+            q, pages, batch.block_table, batch.cu_seqlens, batch.seq_lens, self.cache.scale,
+            out, lse, softmax_scale=softmax_scale, causal=self.config.causal,
+            max_query_len=batch.max_query_len,
         )  # fmt: skip
         return out
 
 
 class GroupedQueryAttention(Attention[GroupedQuery]):
-    """Each key-value head is an MLA cache of its own: the value is the latent, which queries ignore."""
+    """Each key-value head is an MLA cache, whose latent is the value and is not scored."""
 
     def store(self, x: Tensor, tokens: Tokens) -> None:
         D = self.sizes.head_size

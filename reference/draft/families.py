@@ -37,6 +37,10 @@ _PLAIN = {
 }
 
 
+class NotADraft(ConfigError):
+    """It is no draft's config at all, rather than one with a mistake in it."""
+
+
 @dataclass(frozen=True)
 class Published:
     family: str
@@ -81,7 +85,8 @@ class Settings:
 
 def read_config(document: Any, target_layer_ids: Sequence[int] | None = None) -> Published:
     """An override of the layer ids is in the checkpoint's own convention, and must equal them."""
-    require(isinstance(document, dict), "a config must be a JSON object")
+    if not isinstance(document, dict):
+        raise NotADraft("a config must be a JSON object")
     top = Settings(document)
     inner = (
         top.get(n, dict, {}) for n in ("dflash_config", "transformer_layer_config", "text_config")
@@ -127,7 +132,7 @@ def _family(s: Settings) -> tuple[str, str]:
         return DEEPSEEK, "dspark_target_layer_ids"
     if s.get("target_layer_ids", object, None) is not None:
         return DEEPSPEC, "target_layer_ids"
-    raise ConfigError("it names no target layers, so it is not the config of a DSpark draft")
+    raise NotADraft("it names no target layers, so it is not the config of a DSpark draft")
 
 
 def _qwen(s: Settings) -> dict[str, Any]:
@@ -152,9 +157,10 @@ def _kimi(s: Settings) -> dict[str, Any]:
 def _deepseek(s: Settings) -> dict[str, Any]:
     """Its window-only layers were trained with plain RoPE, though the config has YaRN."""
     heads = s.sizes("num_attention_heads", "q_lora_rank", "head_dim")
-    rest = s.sizes("sliding_window", "o_groups", "o_lora_rank")
+    heads.append(s.get("qk_rope_head_dim", int, 64))
+    sizes = heads + s.sizes("sliding_window", "o_groups", "o_lora_rank")
     return {
-        "attention": Window(*heads, s.get("qk_rope_head_dim", int, 64), *rest),
+        "attention": Window(*sizes),
         "interleaved": True,
         "layers": s.get("n_mtp_layers", int, 3),
         "intermediate": s.get("moe_intermediate_size", int),

@@ -59,7 +59,7 @@ class DraftModel:
         return x[:, -self.config.drafts :]
 
     def base_logits(self, hidden: Tensor, group: Any = None) -> Tensor:
-        """With a group, the output head is this rank's equal share of the rows, padded at the end."""
+        """With a group, the head is this rank's equal share of the rows, padded at the end."""
         logits = hidden @ self.w[HEAD].T
         if group is not None:
             shards = [torch.empty_like(logits) for _ in range(group.size())]

@@ -196,6 +196,7 @@ REFUSED = {
     "unique": lambda x, out: x.unique(),
     "mask read": lambda x, out: x[x > 1],
     "mask write": lambda x, out: assign(out, x > 0, x),
+    "number at indices": lambda x, out: assign(out, x.long() - 1, 0),
     "list index": lambda x, out: x[[0, 2]],
     "host index": lambda x, out: x[torch.arange(2)],
     "repeat_interleave": lambda x, out: x.repeat_interleave(x.long()),

@@ -27,8 +27,8 @@ _PARTS = (
 )
 
 
-def add_draft_model(backend: Backend, model: ModelClass = NvidiaModel) -> None:
-    """Implement `draft_step` with the kernels that `backend` has so far, and the reference's."""
+def register(backend: Backend, model: ModelClass | None) -> None:
+    """See `harness.add_draft_model`."""
     parts = [backend.implementations.get(name) for name in _PARTS]
     null_slot = 0 if any(part and part.null_slot == 0 for part in parts) else None
 
@@ -42,7 +42,7 @@ def add_draft_model(backend: Backend, model: ModelClass = NvidiaModel) -> None:
             self, weights: Mapping[str, Tensor], *args: Any, config: DraftConfig, group: Any
         ) -> None:
             if self.model is None or self.model.w.tensors is not weights:
-                self.model = model(config, weights, self.kernels)
+                self.model = (model or NvidiaModel)(config, weights, self.kernels)
             given = dict(zip(list(OPS["draft_step"].arguments)[1:], args, strict=True))
             for name in ("slots", "block_slots") if null_slot is not None else ():
                 given[name] = given[name].masked_fill(given[name] == null_slot, NONE)

@@ -36,7 +36,7 @@ class StackedLatentAttention(LatentAttention):
 
 
 class StackedModel(DraftModel):
-    """Each MLA layer's key-value projection is loaded a second time, into one for all the layers."""
+    """Each MLA layer's key-value projection is loaded again, into one for all the layers."""
 
     def __init__(self, config: DraftConfig, weights: Mapping[str, Tensor], kernels: Any) -> None:
         super().__init__(config, weights, kernels)

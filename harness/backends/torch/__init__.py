@@ -1,7 +1,6 @@
 """The `torch` backend: batched, for any torch device."""
 
-from harness import Backend
-from harness.backends.draft import add_draft_model
+from harness import Backend, add_draft_model
 from harness.backends.kernels import layer_on
 from harness.backends.torch import attention, conv, kda, mla_writes, norm, sampling, tables
 from reference.kernels import markov_sample, top_k_top_p

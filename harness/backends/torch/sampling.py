@@ -1,4 +1,4 @@
-"""The verifier, for all requests at once. The reference's filter and drafter are batched already."""
+"""The verifier, for all requests at once. The reference's other samplers are batched already."""
 
 import torch
 import torch.nn.functional as F

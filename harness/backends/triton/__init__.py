@@ -4,8 +4,7 @@ They read token-major activations in place, whatever their token and head stride
 those whose features are not adjacent. Everything else is addressed through its own strides.
 """
 
-from harness import Backend
-from harness.backends.draft import add_draft_model
+from harness import Backend, add_draft_model
 from harness.backends.draft.nvidia import NvidiaModel
 from harness.backends.draft.rocm import RocmModel
 from harness.backends.kernels import layer_on

@@ -47,8 +47,9 @@ def highest_floor(
     """The highest threshold that leaves at least `goal`. It is 0 for rows that are not live."""
     floor = tl.zeros(live.shape, tl.uint32)
     if tl.max(live.to(tl.int32)) > 0:
-        for bit in range(31, 31 - BITS, -1):
-            higher = floor | (tl.full((), 1, tl.uint32) << bit.to(tl.uint32))
+        bit = tl.full((), 0x80000000, tl.uint32)
+        for _ in range(BITS):
+            higher, bit = floor | bit, bit >> 1
             enough = measure(rows, stride, live, higher, top, V, BY_MASS, BV) >= goal
             floor = tl.where(live & enough, higher, floor)
     return floor

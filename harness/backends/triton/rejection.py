@@ -34,15 +34,15 @@ def rejection_sample(
 
 
 @triton.jit
-def leftover(logits, logits_s, probs, probs_s, rs, k, x, top, total, heat, live, rejected, vs, V):
-    """max(p − q, 0) at position k for those that were rejected there, and p for the others."""
-    rows = logits + rs * logits_s[0] + k * logits_s[1]
-    tile = load_tile(rows, logits_s[2], live, vs, V, EMPTY)
-    p = tl.exp((tile - top[:, None]) / heat[:, None]) / total[:, None]
-    if probs is None:
+def leftover(p_row, q_row, x, live, rejected, vs, V):
+    """max(p − q, 0) for the requests whose draft x was rejected, and p for the others."""
+    logits, stride, top, total, heat = p_row
+    p = tl.exp((load_tile(logits, stride, live, vs, V, EMPTY) - top[:, None]) / heat[:, None])
+    p /= total[:, None]
+    if q_row is None:
         q = (rejected[:, None] & (vs[None, :] == x[:, None])).to(tl.float32)
     else:
-        q = load_tile(probs + rs * probs_s[0] + k * probs_s[1], probs_s[2], rejected, vs, V, 0.0)
+        q = load_tile(q_row[0], q_row[1], rejected, vs, V, 0.0)
     return tl.where(p > q, p - q, 0.0)
 
 
@@ -88,20 +88,19 @@ def rejection_kernel(
 
     sampled &= live
     rejected, stop = sampled & (accepted < limit), accepted.to(tl.int64)
+    p_row = (logits + rs * logits_s[0] + stop * logits_s[1], logits_s[2], top, total, heat)
+    q_row = None if probs is None else (probs + rs * probs_s[0] + stop * probs_s[1], probs_s[2])
     mass = tl.zeros((BR,), tl.float32)
     for start in range(0, V, BV):
         vs = start + tl.arange(0, BV)
-        mass += tl.sum(leftover(
-            logits, logits_s, probs, probs_s, rs, stop, x, top, total, heat, sampled, rejected, vs, V
-        ), 1)  # fmt: skip
+        mass += tl.sum(leftover(p_row, q_row, x, sampled, rejected, vs, V), 1)
     # Where rounding left nothing over, p is q, and the draft is as good as a draw.
     token = tl.where(rejected & (mass == 0) & (total > 0), x, token)
     goal, so_far = uniform(seed, REPLACE) * mass, tl.zeros((BR,), tl.float32)
     for start in range(0, V, BV):
         vs = start + tl.arange(0, BV)
-        weights = leftover(
-            logits, logits_s, probs, probs_s, rs, stop, x, top, total, heat, sampled, rejected, vs, V
-        )  # fmt: skip
-        goal, so_far, token = pick_in_tile(weights, vs, goal, so_far, token)
+        goal, so_far, token = pick_in_tile(
+            leftover(p_row, q_row, x, sampled, rejected, vs, V), vs, goal, so_far, token
+        )
     tl.store(tokens + rs * tokens_s[0] + stop * tokens_s[1], token, mask=live)
     tl.store(count + rs * count_s[0], accepted + 1, mask=live)

@@ -50,7 +50,7 @@ def summarise(rows, stride, live, heat, V, BV: tl.constexpr):
 
 @triton.jit
 def pick_in_tile(weights, vs, goal, so_far, token):
-    """Walk a cumulative sum up to `goal`. If rounding leaves it short, the last likely token stands."""
+    """Walk a running sum up to `goal`. If rounding falls short, the last possible token wins."""
     running = so_far[:, None] + tl.cumsum(weights, 1)
     possible = weights > 0
     first_past = tl.min(tl.where(possible & (running > goal[:, None]), vs[None, :], 1 << 30), 1)

@@ -22,6 +22,20 @@ _ENGINE = (
     "vllm.v1.attention.backends.utils",
     "vllm.v1.attention.ops.flashmla",
     "vllm.v1.kv_cache_interface",
+    "vllm.config.compilation",
+    "vllm.config.model",
+    "vllm.config.speculative",
+    "vllm.forward_context",
+    "vllm.v1.outputs",
+    *(f"vllm.v1.sample.{name}" for name in ("logits_processor.builtin", "metadata", "sampler")),
+    *(f"vllm.v1.sample.ops.{name}" for name in ("bad_words", "penalties", "topk_topp_sampler")),
+    *(f"vllm.v1.spec_decode.{name}" for name in ("metadata", "utils")),
+    "vllm.v1.worker.utils",
+    *(f"vllm.v1.worker.gpu.{name}" for name in ("attn_utils", "block_table", "dp_utils")),
+    *(f"vllm.v1.worker.gpu.{name}" for name in ("input_batch", "model_states.interface")),
+    *(f"vllm.v1.worker.gpu.spec_decode.{name}" for name in ("speculator", "utils")),
+    *(f"vllm.v1.worker.gpu.spec_decode.dflash.{name}" for name in ("cudagraph", "utils")),
+    "vllm.v1.worker.gpu.spec_decode.eagle.eagle3_utils",
 )
 _CONSTANTS = {"NULL_BLOCK_ID": 0, "PAD_SLOT_ID": -1}
 
@@ -67,7 +81,13 @@ def _start_without_a_gpu() -> None:
     """vLLM would disable Triton, and these packages' `__init__` would import the whole engine."""
     os.environ.update(CUDA_VISIBLE_DEVICES="", VLLM_NO_USAGE_STATS="1")
     os.environ.setdefault("VLLM_LOGGING_LEVEL", "ERROR")
-    for name in ("model_executor", "models.kimi_k3", "models.kimi_k3.nvidia.ops"):
+    for name in (
+        "model_executor",
+        "models.kimi_k3",
+        "models.kimi_k3.nvidia.ops",
+        "v1.watermarking",
+        "v1.watermarking.prfs",
+    ):
         spec = importlib.util.find_spec(f"vllm.{name}")
         if spec is not None:
             sys.modules[spec.name] = importlib.util.module_from_spec(spec)

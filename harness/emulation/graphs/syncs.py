@@ -24,6 +24,8 @@ def why_it_waits(
         has_mask = any(index.dtype in (torch.bool, torch.uint8) for index in indices)
         if has_mask and not (name != "index" and _is_masked_fill(args, residence)):
             return f"{shown} with a mask counts its elements on the host"
+        if not has_mask and name != "index" and residence.of(args[2]) is Home.HOST:
+            return f"{shown} with a tensor of indices copies y to the device"
     elif name == "copy_":
         homes = {residence.of(args[0]), residence.of(args[1])}
         non_blocking = [*args[2:], kwargs.get("non_blocking")][0]

@@ -1,0 +1,110 @@
+"""The samplers of vLLM's two model runners, its top-k/top-p, and its drafter's inputs."""
+
+from types import SimpleNamespace
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from harness.backends.vendor import EMULATED
+from harness.backends.vllm.package import entry_point
+
+_V2 = "v1.worker.gpu.spec_decode"
+verify_v1 = entry_point("v1.sample.rejection_sampler", "rejection_sample")
+verify_v2 = entry_point(f"{_V2}.rejection_sampler_utils", "rejection_sample")
+apply_top_k_top_p = entry_point("v1.sample.ops.topk_topp_triton", "apply_top_k_top_p_triton")
+prepare_inputs = entry_point(f"{_V2}.dflash.speculator", "prepare_dflash_inputs")
+if EMULATED:  # It asks vLLM's platform, which has found no GPU.
+    _chip = torch.cuda.get_device_properties(0)
+    apply_top_k_top_p.__globals__["num_compute_units"] = lambda _: _chip.multi_processor_count
+
+
+def rejection_sample_v1(
+    draft_tokens: Tensor, num_draft: Tensor, draft_probs: Tensor | None, target_logits: Tensor,
+    temperature: Tensor, seeds: Tensor, tokens: Tensor, count: Tensor,
+) -> None:  # fmt: skip
+    (R, K), device = draft_tokens.shape, seeds.device
+    if R == 0:
+        return
+    generators = {r: torch.Generator(device).manual_seed(s) for r, s in enumerate(seeds.tolist())}
+    logits, greedy = _tempered(target_logits, temperature), temperature == 0
+    # The engine draws the bonus token beforehand, with its ordinary sampler.
+    last = logits[torch.arange(R, device=device), num_draft]
+    noise = torch.stack(
+        [row.exponential_(generator=generators[r]) for r, row in enumerate(last.clone())]
+    )
+    bonus = torch.where(greedy, last.argmax(-1), (last.softmax(-1) / noise).argmax(-1))
+    settings = SimpleNamespace(
+        temperature=temperature.contiguous(), generators=generators,
+        all_greedy=bool(greedy.all()), all_random=not greedy.any(),
+    )  # fmt: skip
+    packed = torch.arange(K, device=device) < num_draft[:, None]
+    result = verify_v1(
+        draft_tokens[packed], num_draft.tolist(), K, num_draft.cumsum(0).int(),
+        None if draft_probs is None else draft_probs[packed], logits[:, :K][packed],
+        bonus[:, None], settings,
+    )  # fmt: skip
+    tokens.copy_(result)
+    count.copy_((result >= 0).sum(1))
+
+
+def rejection_sample_v2(
+    draft_tokens: Tensor, num_draft: Tensor, draft_probs: Tensor | None, target_logits: Tensor,
+    temperature: Tensor, seeds: Tensor, tokens: Tensor, count: Tensor,
+) -> None:  # fmt: skip
+    (R, K), device = draft_tokens.shape, seeds.device
+    if R == 0:
+        return
+    packed = torch.arange(K + 1, device=device) <= num_draft[:, None]
+    request, place = packed.nonzero().int().T.contiguous()
+    # It takes the drafter's logits before the temperature, and the target's after it.
+    heat = temperature.where(temperature > 0, 1)[:, None, None]
+    result, emitted = verify_v2(
+        _tempered(target_logits, temperature)[packed],
+        None if draft_probs is None else (draft_probs.log() * heat).contiguous(),
+        F.pad(draft_tokens, (1, 0))[packed], F.pad((num_draft + 1).cumsum(0), (1, 0)).int(),
+        place.long(), torch.arange(R, device=device).int(), request, place,
+        temperature.contiguous(), seeds.contiguous(), K,
+    )  # fmt: skip
+    tokens.copy_(result)
+    count.copy_(emitted)
+
+
+def top_k_top_p(logits: Tensor, top_k: Tensor, top_p: Tensor, out: Tensor) -> None:
+    out.copy_(apply_top_k_top_p(logits.float(), top_k, top_p))
+
+
+def draft_inputs(
+    positions: Tensor, cu_seqlens: Tensor, num_rejected: Tensor, anchors: Tensor,
+    block_table: Tensor, context_slots: Tensor, block_tokens: Tensor, block_positions: Tensor,
+    block_slots: Tensor, seq_lens: Tensor, *, mask_token: int, page_size: int,
+) -> None:  # fmt: skip
+    (N, B), lengths = block_tokens.shape, cu_seqlens.diff().cpu()
+    # The engine counts no empty request at the end of a batch, and has no row past its last token.
+    requests = int(lengths.nonzero().max()) + 1 if lengths.any() else 0
+    ids, places = block_tokens.new_zeros(N * B), block_positions.new_zeros(N * B)
+    slots = block_slots.new_full([N * B], -1)
+    context_slots[int(lengths.sum()) :] = -1
+    seq_lens[requests:] = 0
+    if requests:
+        ones, unread = torch.ones_like(anchors.contiguous()), lambda like: like.new_empty(N * B + 1)
+        buffers = SimpleNamespace(
+            input_ids=ids, positions=places, is_padding=unread(ids).bool(),
+            query_start_loc=unread(ids), seq_lens=seq_lens,
+        )  # fmt: skip
+        batch = SimpleNamespace(
+            num_reqs=requests, num_scheduled_tokens=lengths, positions=positions,
+            query_start_loc=cu_seqlens, idx_mapping=ones.cumsum(0).int() - 1,
+        )  # fmt: skip
+        prepare_inputs(
+            buffers, slots, positions.new_empty(len(positions)), context_slots, unread(places),
+            unread(places), unread(ids), ones.float(), ones.long(), batch, ones, num_rejected,
+            anchors, anchors, ones.float(), ones.long(), block_table, page_size, 0, 1, 1,
+            mask_token, B, B, N, N * B, block_table.shape[1] * page_size, sample_from_anchor=True,
+        )  # fmt: skip
+    for output, flat in [(block_tokens, ids), (block_positions, places), (block_slots, slots)]:
+        output.copy_(flat.view(N, B))
+
+
+def _tempered(logits: Tensor, temperature: Tensor) -> Tensor:
+    return logits.float() / temperature.where(temperature > 0, 1)[:, None, None]

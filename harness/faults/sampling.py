@@ -1,0 +1,121 @@
+"""Faults in the samplers and the draft model, by the check that is meant to catch each."""
+
+from harness.faults.fault import Fault
+
+REJECTION = "rejection_sample", "harness.backends.triton.rejection"
+TORCH_REJECTION = "rejection_sample", "harness.backends.torch.sampling"
+MARKOV = "markov_sample", "reference.sampling.markov"
+FILTER = "top_k_top_p", "harness.backends.triton.filters"
+INPUTS = "draft_inputs", "harness.backends.triton.inputs"
+STEP = "draft_step", "reference.draft.step"
+ROCM = "draft_step", "harness.backends.draft.rocm"
+
+# fmt: off
+FAULTS = [
+    # values
+    Fault(
+        "token_past_the_vocabulary", "values", *REJECTION,
+        {"    tl.store(tokens + rs * tokens_s[0] + stop":
+         "    token = tl.where(total > 0, token, tl.cdiv(V, BV) * BV - 1)\n"
+         "    tl.store(tokens + rs * tokens_s[0] + stop"},
+        "expected a token of the vocabulary",
+    ),
+    Fault(
+        "top_p_before_top_k", "values", *FILTER,
+        {"p < 1, floor, top": "p < 1, floor * 0, top"},
+        "since top-k or top-p drops it",
+    ),
+    Fault(
+        "top_k_one_short", "values", *FILTER,
+        {"k.to(tl.float32)": "tl.maximum(k - 1, 1).to(tl.float32)"},
+        "since top-k and top-p keep it",
+    ),
+    Fault(
+        "uncorrected_probs_reported", "values", *MARKOV,
+        {"= q.where(": "= distribution(base_logits[:, k], temperature).where("},
+        "probs[",
+    ),
+    Fault(
+        "rejected_tokens_become_context", "values", *INPUTS,
+        {"rows < kept_end - tl.load(": "rows < kept_end - 0 * tl.load("},
+        "context_slots[",
+    ),
+    Fault(
+        "cross_layer_projection_misses_a_layer", "values", *ROCM,
+        {"attention.entry(kv[:, layer])": "attention.entry(kv[:, layer] * (layer != 1))"},
+        "caches[1][",
+    ),
+    # steps
+    Fault(
+        "positions_kept_from_last_forward", "steps", *ROCM,
+        {"        self.attn.unrotated = None\n": ""},
+        "At step 2",
+    ),
+    # parallel
+    Fault(
+        "one_hot_at_shard_width", "parallel", *STEP,
+        {"    _put(draft_probs, request_slots,":
+         "    in_shard = torch.arange(config.vocabulary) < len(weights['lm_head.weight'])\n"
+         "    one_hot = one_hot.where(in_shard, draft_probs[request_slots])\n"
+         "    _put(draft_probs, request_slots,"},
+        "never written",
+    ),
+    # distribution
+    Fault(
+        "always_accept", "distribution", *REJECTION,
+        {"uniform(seed, ACCEPT + k.to(tl.int32)) * q < p": "0 * q < p"},
+        "draft 0 (of 3 drafts, at temperature 1) is rejected in 0 of",
+    ),
+    Fault(
+        "silently_greedy", "distribution", *TORCH_REJECTION,
+        {"temperature[:, None])": "0 * temperature[:, None])"},
+        "a draft that is sure to be accepted",
+    ),
+    Fault(
+        "greedy_bonus_token", "distribution", *TORCH_REJECTION,
+        {"use_residual[:, None], last)":
+         "use_residual[:, None], (last / last.amax(-1, True)) ** 99)"},
+        "token 3 (of 3 drafts",
+    ),
+    Fault(
+        "residual_missing", "distribution", *TORCH_REJECTION,
+        {"(last - q).clamp(min=0)": "last"},
+        "a token with p > q",
+    ),
+    Fault(
+        "residual_of_wrong_weights", "distribution", *TORCH_REJECTION,
+        {"(last - q).clamp(min=0)": "last * (last > q)"},
+        "token 0 (of 3 drafts",
+    ),
+    Fault(
+        "accepts_a_little_too_often", "distribution", *TORCH_REJECTION,
+        {"* q_x < p_x": "* q_x < p_x * 1.04"},
+        "draft 0 (of",
+    ),
+    Fault(
+        "one_number_for_all_positions", "distribution", *TORCH_REJECTION,
+        {"noise.ACCEPT, K)": "noise.ACCEPT, 1)"},
+        "draft 1 (of",
+    ),
+    Fault(
+        "noise_shared_with_the_drafter", "distribution", *TORCH_REJECTION,
+        {"noise.ACCEPT, K)": "noise.DRAFT, K)"},
+        "draft 0 (of 2 drafts",
+    ),
+    Fault(
+        "seed_of_the_batch", "distribution", *MARKOV,
+        {"noise.uniform(seeds,": "noise.uniform(seeds.sum() + torch.arange(len(seeds)),"},
+        "Equal seeds do not repeat",
+    ),
+    Fault(
+        "neighbouring_seeds_collide", "distribution", *MARKOV,
+        {"noise.uniform(seeds,": "noise.uniform(seeds // 3,"},
+        "two neighbours",
+    ),
+    Fault(
+        "drawn_before_the_correction", "distribution", *MARKOV,
+        {"noise.pick(q,": "noise.pick(distribution(base_logits[:, k], temperature),"},
+        "token 0 at temperature 1",
+    ),
+]
+# fmt: on

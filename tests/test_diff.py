@@ -1,0 +1,178 @@
+"""`harness diff` names the first wrong tensor, and the mistake if it is a usual one."""
+
+import importlib.util
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+from test_checkpoints import KIMI, SPECULATORS, harness, saved, weights_for
+from torch import nn
+
+from harness.diff.dump import Dump, checked
+from harness.diff.stages import Stages, Variant
+from harness.drafts import load_draft
+
+ROOT = Path(__file__).parent.parent
+GOLDEN = ROOT / "tests" / "data" / "golden"
+INPUTS = ("target_hidden_states", "anchor_token")
+
+
+def engine_dump(checkpoint, dtype=torch.float32, change=None, **mistakes):
+    """All that an engine with these mistakes would dump, given the golden inputs."""
+    published, weights = load_draft(str(checkpoint))
+    config = published.config
+    width = len(config.target_layer_ids) * config.target_hidden
+    golden = load_file(GOLDEN / "rnn" / "io.safetensors")
+    inputs = {
+        n: x[..., :width].to(dtype) if x.ndim > 1 else x
+        for n, x in golden.items()
+        if n.endswith(INPUTS)
+    }
+    dump = checked(Dump(inputs, ["round0.", "round1."]), config)
+    weights = {name: x.to(dtype) if x.is_floating_point() else x for name, x in weights.items()}
+    variant = Variant(replace(config, **change or {}), **mistakes)
+    return inputs | Stages(variant, weights, dump, given=False).results
+
+
+@pytest.fixture
+def diff(tmp_path):
+    def run(checkpoint, tensors, *options):
+        save_file({n: x.contiguous().clone() for n, x in tensors.items()}, tmp_path / "dump")
+        return harness("diff", checkpoint, tmp_path / "dump", *options)
+
+    return run
+
+
+@pytest.mark.parametrize("head", ["vanilla", "gated", "rnn"])
+def test_the_authors_outputs_are_right(head):
+    run = harness("diff", GOLDEN / head, GOLDEN / head / "io.safetensors")
+    assert (run.exit_code, run.output.count(" ok\n")) == (0, 20), run.output
+
+
+@pytest.mark.parametrize("document", [KIMI, SPECULATORS], ids=["kimi", "speculators"])
+@pytest.mark.parametrize("widened", [False, True])
+def test_an_engine_in_bfloat16_is_right(document, widened, diff, tmp_path):
+    checkpoint = saved(tmp_path / "draft", document, weights_for(document))
+    dump = engine_dump(checkpoint, torch.bfloat16)
+    run = diff(
+        checkpoint,
+        {n: x.float() if widened and x.is_floating_point() else x for n, x in dump.items()},
+    )
+    assert (run.exit_code, "Judged as bfloat16" in run.output) == (0, True), run.output
+
+
+@pytest.mark.parametrize(
+    ("mistake", "first", "explanation"),
+    [
+        (
+            {"order": (2, 0, 1)},
+            "round0.context",
+            "the target layers are taken in the order [4, 1, 3]",
+        ),
+        ({"change": {"causal": True}}, "round0.layers.0", "the block is causal"),
+        ({"block_shift": 1}, "round0.layers.0", "the block's positions are off by +1"),
+        ({"context_shift": -1}, "cache.0.keys", "the context's positions are off by -1"),
+        ({"change": {"interleaved": True}}, "cache.0.keys", "RoPE pairs are interleaved"),
+    ],
+)
+def test_a_usual_suspect_is_named(mistake, first, explanation, diff):
+    dump = engine_dump(GOLDEN / "rnn", **mistake)
+    run = diff(GOLDEN / "rnn", dump)
+    assert run.exit_code == 1
+    assert f"The first wrong tensor is {first}:" in run.output
+    assert run.output.count("This explains") == 1
+    assert explanation in run.output
+    few = {name: x for name, x in dump.items() if name.endswith((*INPUTS, "block_hidden"))}
+    assert explanation in diff(GOLDEN / "rnn", few).output
+
+
+def test_the_error_of_one_stage_is_new_there_and_inherited_after(diff, tmp_path):
+    weights = load_file(GOLDEN / "rnn" / "model.safetensors")
+    weights["layers.0.mlp.down_proj.weight"] *= 1.5
+    other = saved(
+        tmp_path / "other", json.loads((GOLDEN / "rnn" / "config.json").read_text()), weights
+    )
+    run = diff(GOLDEN / "rnn", engine_dump(other))
+    rows = {
+        line.split()[0]: line.split()[1:] for line in run.output.splitlines() if line[:5] == "round"
+    }
+    assert [name for name, row in rows.items() if row[-1] == "WRONG"] == [
+        "round0.layers.0",
+        "round1.layers.0",
+    ]
+    new, inherited = map(float, rows["round0.layers.1"][:2])
+    assert new < 1e-5 < 1e-2 < inherited
+    assert "None of the usual suspects" in run.output
+
+
+@pytest.mark.parametrize(
+    "name", ["round1.block_positions", "round0.block_tokens", "round1.context_positions"]
+)
+def test_a_wrong_integer_is_a_finding(name, diff):
+    dump = load_file(GOLDEN / "rnn" / "io.safetensors")
+    dump[name][0, -1] += 1
+    run = diff(GOLDEN / "rnn", dump)
+    assert (run.exit_code, f"The first wrong tensor is {name}:" in run.output) == (1, True)
+
+
+def test_a_draft_with_no_embedding_needs_the_target(diff, tmp_path):
+    weights = weights_for(KIMI)
+    dump = engine_dump(saved(tmp_path / "whole", KIMI, weights))
+    lent = {"language_model.model.embed_tokens.weight": weights.pop("embed_tokens.weight")}
+    lent["language_model.lm_head.weight"] = weights.pop("lm_head.weight")
+    draft, target = (
+        saved(tmp_path / "draft", KIMI, weights),
+        saved(tmp_path / "target", {}, lent, shards=2),
+    )
+    assert "Add --target" in diff(draft, dump).output
+    assert diff(draft, dump, "--target", target).exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"round0.block_hiden": torch.ones(1)}, "Did you mean 'round0.block_hidden'"),
+        ({"round0.base_logits": torch.ones(7, 65)}, "is [7, 65], but this draft's is [7, 64]"),
+        ({"round1.target_hidden_states": None}, "needs round1.target_hidden_states"),
+        ({"round0.anchor_token": torch.tensor([64])}, "must be from 0 to below 64"),
+        ({"round0.anchor_token": torch.ones(1)}, "must hold integers"),
+    ],
+)
+def test_a_bad_dump_is_bad_input(change, cause, diff):
+    dump = load_file(GOLDEN / "rnn" / "io.safetensors") | change
+    run = diff(GOLDEN / "rnn", {name: x for name, x in dump.items() if x is not None})
+    assert (run.exit_code, cause in run.output) == (2, True), run.output
+
+
+class Constant(nn.Module):
+    def __init__(self, value):
+        super().__init__()
+        self.value = value
+
+    def forward(self, x):
+        return self.value
+
+
+def test_the_examples_hooks_make_a_dump_that_diff_reads(diff):
+    spec = importlib.util.spec_from_file_location("hooks", ROOT / "examples" / "dump_hooks.py")
+    spec.loader.exec_module(hooks := importlib.util.module_from_spec(spec))
+    right = {n.removeprefix("round0."): x for n, x in engine_dump(GOLDEN / "rnn").items()}
+    results = {
+        "fc": "context",
+        "embed_tokens": "context",
+        "hidden_norm": "context",
+        "norm": "block_hidden",
+        "lm_head": "base_logits",
+    }
+    engine = nn.ModuleDict({module: Constant(right[name]) for module, name in results.items()})
+    engine["layers"] = nn.ModuleList(Constant((right[f"layers.{i}"] / 2,) * 2) for i in range(2))
+    dump = hooks.record(engine)
+    given = {"fc": right["target_hidden_states"], "embed_tokens": right["draft_input_ids"]}
+    for name, module in engine.named_modules():
+        if isinstance(module, Constant):
+            module(given.get(name))
+    run = diff(GOLDEN / "rnn", dump)
+    assert (run.exit_code, run.output.count(" ok\n")) == (0, 6), run.output
