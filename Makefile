@@ -39,7 +39,7 @@ soak: vendors
 	  for platform in rocm cuda; do $(SUITES) $(SCRATCH) --platform $$platform --seed $$seed; done; \
 	done
 	set -e; for seed in $(VENDOR_SEEDS); do for platform in rocm cuda; do \
-	  $(SUITES) $(SCRATCH) --platform $$platform --backend vllm --backend fla --seed $$seed; \
+	  $(SUITES) $(SCRATCH) --platform $$platform --backend vllm --backend vllm-v2 --backend fla --seed $$seed; \
 	done; done
 	$(SUITES) $(SCRATCH) --platform npu
 	$(SUITES) $(SCRATCH) --platform rocm --level full

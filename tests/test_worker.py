@@ -29,7 +29,7 @@ from reference.worker import Models, Request, Worker
 FALSE_ALARM = 1e-6
 
 
-def models_for(vocabulary, seed=1, **draft_settings):
+def models_for(vocabulary, seed=3, **draft_settings):
     """Random models. So few tokens are there that drafts are often accepted all the same."""
     generator = torch.Generator().manual_seed(seed)
     target = TargetConfig(
