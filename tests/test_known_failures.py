@@ -84,6 +84,20 @@ def test_any_damage_gives_entries_or_a_clear_error(read, start, length, junk):
         assert all(entry.reason for entry in read(data[:start] + junk + data[start + length :]))
 
 
-@pytest.mark.parametrize("name", ["vllm/known", "fla"])
+@pytest.mark.parametrize("name", ["vllm/known", "vllm/known-v2", "fla"])
 def test_the_adapters_files_are_valid(name):
     assert read_known_failures(ROOT / f"harness/backends/{name}.toml")
+
+
+def test_an_entry_that_holds_only_sometimes_is_never_stale(backend_file, plan, tmp_path):
+    from harness.judge import Job, judge
+
+    def status(sometimes):
+        (tmp_path / "known.toml").write_text(
+            f'[[failure]]\nop = "gated_norm"\nreason = "why"\nsometimes = {sometimes}\n'
+        )
+        file = backend_file(arguments=", known_failures='known.toml'")
+        run, op = plan("--platform=rocm", "--emulate", "--backend", file), OPS["gated_norm"]
+        return judge(Job(run, "mine", op, "values", Case(op.cases.typical)), lambda *_: None).status
+
+    assert (status("true"), status("false")) == ("pass", "fail")

@@ -1,5 +1,7 @@
 """From how a check ends to its status, and to what pytest makes of that."""
 
+import importlib
+
 import pytest
 
 from harness import Unsupported
@@ -33,3 +35,18 @@ def test_status(raised, status, outcome, plan):
     assert (result.status, report.outcome) == (status, outcome)
     assert ("the reason" in result.message) == bool(raised)
     assert result_on(report) == result
+
+
+@pytest.mark.parametrize(
+    ("check", "op", "cause"),
+    [
+        ("parallel", "context_shard", "ranks cannot share"),
+        ("rebind", "mla_cache_write", "needs a second step"),
+        ("distribution", "mla_cache_write", "samples nothing"),
+    ],
+)
+def test_a_case_that_its_check_cannot_use_is_an_error_that_says_why(check, op, cause, plan):
+    run = plan("--platform=rocm", "--emulate", "--backend=torch", f"--op={op}", "--case=lens=3")
+    function = getattr(importlib.import_module(f"suites.test_{check}"), f"test_{check}")
+    result = judge(Job(run, "torch", OPS[op], check, run.case), function)
+    assert (result.status, cause in result.message) == ("error", True), result.message

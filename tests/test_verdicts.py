@@ -202,3 +202,48 @@ def test_insisting_on_a_gpu_is_not_a_wrong_answer():
 
     with pytest.raises(CannotEmulate, match="insists on a GPU"):
         judge("gated_norm", implementation, "tokens=5")
+
+
+def test_a_kernel_for_the_usual_types_gets_the_cases_that_are_not_about_types():
+    def usual_only(q, cache, *args, **kwargs):
+        if (q.dtype, cache.dtype) != (torch.bfloat16, torch.float8_e4m3fn):
+            raise Unsupported("bfloat16 on e4m3fn only")
+        kernels.mla_decode(q, cache, *args, **kwargs)
+
+    subject = judge("mla_decode", usual_only, "context=300,dtype=f16,cache=e5m2")
+    assert next(iter(subject.record.notes)).startswith("Run at cache=e4m3fn,dtype=bf16, since")
+    with pytest.raises(Unsupported):
+        judge("mla_decode", usual_only, "dtype=f16,cache=e5m2")
+
+
+@pytest.mark.parametrize("tokens", range(20, 40, 4))
+def test_a_merge_may_work_in_base_2(tokens):
+    def in_base_2(out_a, lse_a, out_b, lse_b, out, lse):
+        a, b = lse_a * 1.4426950408889634, lse_b * 1.4426950408889634
+        top = a.maximum(b)
+        a, b = (a - top).exp2(), (b - top).exp2()
+        out.copy_((out_a * a[..., None] + out_b * b[..., None]) / (a + b)[..., None])
+        lse.copy_((top + (a + b).log2()) / 1.4426950408889634)
+
+    judge("merge_attention", in_base_2, f"tokens={tokens},heads=8,dtype=f32")
+
+
+def test_an_fp8_value_one_step_off_is_wrong_and_its_neighbour_at_a_tie_is_not():
+    def stepped(latent, k_rope, cache, slots, scale):
+        kernels.mla_cache_write(latent, k_rope, cache, slots, scale)
+        cache.view(torch.uint8)[0, 0, 3] += 1
+
+    def by_reciprocal(latent, k_rope, cache, slots, scale):
+        inverse = (1 / scale).bfloat16()
+        kernels.mla_cache_write(latent * inverse, k_rope * inverse, cache, slots, scale**0)
+
+    with pytest.raises(Failure, match=r"cache\[0, 0, 3\] is .* at scale 0.037"):
+        judge("mla_cache_write", stepped, "cache=e4m3fn,dtype=f32")
+    judge("mla_cache_write", by_reciprocal, "lens=70,width=70,cache=e4m3fn")
+
+
+def test_a_changed_scale_is_named():
+    with pytest.raises(Failure, match=r"scale\[\] changed from 0.037 to 1, but it is an input"):
+        judge(
+            "mla_cache_write", then("mla_cache_write", lambda scale, **_: scale.fill_(1)), "lens=3"
+        )

@@ -137,6 +137,14 @@ FAULTS = [
         "At step 2, replayed",
     ),
     Fault(
+        "host_length_frozen_at_a_split", "replay", *TORCH_DECODE,
+        {"    keys = torch.arange(block_table.shape[1] * P,":
+         "    if not torch.cuda.is_current_stream_capturing():\n"
+         "        mla_decode.longest = (int(seq_lens.max()) // 1024 + 1) * 1024\n"
+         "    keys = torch.arange(min(mla_decode.longest, block_table.shape[1] * P),"},
+        "At step 2, replayed",
+    ),
+    Fault(
         "length_read_during_capture", "replay", *DECODE,
         {"longest = block_table.shape[1] * P": "longest = seq_lens.max().item() + 1"},
         "in mla_decode: longest = seq_lens.max().item()",
@@ -171,6 +179,18 @@ FAULTS = [
          "    paged.write(cache, slots, torch.cat"},
         "of the old `cache` changed",
     ),
+    Fault(
+        "list_compared_by_identity", "rebind", *INSERT,
+        {"        if addresses not in":
+         "        addresses = vars(self).setdefault(str(id(caches)), addresses)\n"
+         "        if addresses not in"},
+        "writes to `the old caches[0]`",
+    ),
+    Fault(
+        "strides_outlive_rebind", "rebind", *INSERT,
+        {"like = caches[first]": "like = vars(self).setdefault(str(first), caches[first])"},
+        "stores outside `caches[0]`",
+    ),
     # offsets
     Fault(
         "page_offset_in_int32", "offsets", *DECODE,
@@ -201,6 +221,11 @@ FAULTS = [
         {"weighted = tl.zeros((BH, BD), tl.float32)":
          "weighted, listed = tl.zeros((BH, BD), tl.float32), 0"},
         "the compiler rejects sparse_kernel",
+    ),
+    Fault(
+        "too_many_threads", "compile", *MERGE,
+        {"*with_tiles(D), PAIRS": "*with_tiles(D), PAIRS, num_warps=32"},
+        "gfx942 has 1024 threads, but 2048 are needed",
     ),
     # parallel
     Fault(

@@ -34,6 +34,19 @@ class Node:
     outputs: list[Address | None]  # where each tensor that it returns goes, if it is a new one
     stack: traceback.StackSummary
 
+    def replay(self) -> None:
+        try:
+            args, kwargs = thaw(self.args), thaw(self.kwargs)
+        except Freed as what:
+            raise Failure(
+                f"The graph points to {what} that has been freed or moved since the capture"
+                + backends_line(self.stack)
+            ) from None
+        results = tensors_in(self.run(*args, **kwargs))
+        for address, result in zip(self.outputs, results, strict=True):
+            if address:
+                address.tensor().copy_(result)
+
 
 _running: list["Recorder"] = []
 
@@ -88,18 +101,9 @@ class Recorder:
             self._originals, self._latest = {}, {}
 
     def replay(self, side_stream: bool = False) -> None:
-        for node in self._nodes:
-            try:
-                args, kwargs = thaw(node.args), thaw(node.kwargs)
-            except Freed as what:
-                raise Failure(
-                    f"The graph points to {what} that has been freed or moved since the capture"
-                    + backends_line(node.stack)
-                ) from None
-            results = tensors_in(node.run(*args, **kwargs))
-            for address, result in zip(node.outputs, results, strict=True):
-                if address:
-                    address.tensor().copy_(result)
+        with _disable_current_modes():  # A real replay runs no operator that could be watched.
+            for node in self._nodes:
+                node.replay()
 
     def refuse(self, reason: str) -> None:
         if self.capturing:
