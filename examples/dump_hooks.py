@@ -18,7 +18,9 @@ def record(draft: nn.Module) -> dict[str, Tensor]:
     def keep(name: str, module: nn.Module, args: Any, output: Any = None) -> None:
         value = args[0] if output is None else output
         if isinstance(value, tuple):  # A layer may leave its residual to be added by the next norm.
-            value = value[0] + value[1] if name.startswith("layers") else value[0]
+            value, *rest = value
+            if name.startswith("layers") and rest and getattr(rest[0], "shape", 0) == value.shape:
+                value = value + rest[0]
         dump[f"round0.{name}"] = value.detach().cpu().contiguous().clone()
 
     for path, name in inputs.items():

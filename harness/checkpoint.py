@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -28,8 +28,12 @@ class Header:
 
 class Checkpoint:
     def __init__(self, source: str) -> None:
-        self.source, path = source, Path(source).expanduser()
-        self._folder = path if path.is_dir() else path.parent if path.is_file() else None
+        self.source, self._folder = source, None
+        self._listed: list[str] = []  # by the index
+        with suppress(OSError, RuntimeError, ValueError):  # such as a name that is too long
+            if (path := Path(source).expanduser()).is_file():
+                raise BadInput(f"{source} is a file. Give the checkpoint's folder.")
+            self._folder = path if path.is_dir() else None
         if self._folder is None and not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source):
             raise BadInput(f"{source} is no folder, nor a hub name such as owner/model.")
 
@@ -49,6 +53,9 @@ class Checkpoint:
                         raise BadInput(f"{name} is in both {found[name].file} and {file}.")
                     part = shard.get_slice(name)
                     found[name] = Header(file, tuple(part.get_shape()), part.get_dtype())
+        for name in self._listed:
+            if name not in found:
+                raise BadInput(f"{INDEX} lists {name}, which no shard holds.")
         return found
 
     def tensors(self, names: Sequence[str]) -> dict[str, Tensor]:
@@ -65,6 +72,7 @@ class Checkpoint:
             files = index.get("weight_map") if isinstance(index, dict) else None
             if not isinstance(files, dict) or not all(map(_is_plain_name, files.values())):
                 raise BadInput(f"{folder / INDEX} must have a weight_map of files in its folder.")
+            self._listed = list(files)
             return sorted(set(files.values()))
         if (folder / SINGLE).exists():
             return [SINGLE]
@@ -100,9 +108,9 @@ class Checkpoint:
 
 @contextmanager
 def opened(path: Path) -> Iterator[Any]:
-    if not path.is_file():
-        raise BadInput(f"{path}: no such file.")
     try:
+        if not path.is_file():
+            raise BadInput(f"{path}: no such file.")
         with safe_open(path, "pt") as file:
             yield file
     except (SafetensorError, OSError) as error:

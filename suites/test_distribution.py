@@ -12,7 +12,6 @@ from harness.rules import stray_changes, wrong_values
 from harness.subject import Subject
 
 BIAS = 0.01  # in total variation, over 8 bins
-SECONDS = 20  # for all the cases of one operation on the host. The first gets a third of them.
 
 
 def laws(op: Op[Any], level: str) -> Iterator[Case]:
@@ -22,9 +21,10 @@ def laws(op: Op[Any], level: str) -> Iterator[Case]:
 @for_each(laws)
 def test_distribution(subject: Subject, case: Case) -> None:
     others = subject.op.cases.laws[1:]
+    # The first case is the most telling, and gets a third of the work.
     share = 2 / 3 / len(others) if case.params in others else 1 / 3
     scale = 16 if subject.level == "full" else 1
-    survey = Survey(BIAS / scale**0.25, SECONDS * share * scale)
+    survey = Survey(BIAS / scale**0.25, share * scale)
     subject.run(case, survey.script, count_traffic=True).forbid(wrong_values, stray_changes)
     subject.record.metrics.update(draws=survey.draws, bias_shown=survey.bias_shown)
     if misfits := survey.misfits():

@@ -126,6 +126,8 @@ def test_any_other_layer_ids_are_refused_with_both_lists(override, difference):
         (DEEPSPEC | {"num_target_layers": 4}, "beyond the target's 4 layers"),
         (DEEPSPEC | {"markov_head_type": "lstm"}, "vanilla, gated or rnn"),
         (DEEPSPEC | {"dflash_config": {"target_layer_ids": [1]}}, "in one place"),
+        (DEEPSPEC | {"dflash_config": {"block_size": 5}}, "block_size is 7 in one place, and 5"),
+        (DEEPSPEC | {"rope_scaling": {"type": "yarn"}}, "RoPE type is default in one place"),
         (KIMI | {"num_target_layers": 93}, "num_target_layers is 93"),
         (SPECULATORS | {"block_size": 1}, "gives no draft"),
     ],
@@ -272,6 +274,11 @@ def test_a_hub_name_is_read_through_the_hub_and_inspect_fetches_no_weights(monke
         ("model.safetensors", None, "Pickled weights are never read"),
         ("model.safetensors.index.json", b'{"weight_map": {"a": "../b"}}', "files in its folder"),
         ("model.safetensors.index.json", b'{"weight_map": {"a": "b"}}', "b: no such file"),
+        (
+            "model.safetensors.index.json",
+            b'{"weight_map": {"a": "model.safetensors"}}',
+            "no shard holds",
+        ),
     ],
 )
 def test_a_bad_file_is_bad_input(file, contents, cause, tmp_path):
@@ -279,3 +286,13 @@ def test_a_bad_file_is_bad_input(file, contents, cause, tmp_path):
     (tmp_path / file).unlink() if contents is None else (tmp_path / file).write_bytes(contents)
     run = harness("inspect", tmp_path)
     assert (run.exit_code, cause in run.output) == (2, True), run.output
+
+
+@pytest.mark.parametrize(
+    ("path", "cause"),
+    [(GOLDEN / "io.safetensors", "is a file"), ("x" * 5000, "is no folder")],
+    ids=["file", "long"],
+)
+def test_a_checkpoint_is_a_folder_or_a_hub_name(path, cause):
+    run = harness("inspect", path)
+    assert (run.exit_code, cause in run.output) == (2, True)

@@ -176,3 +176,48 @@ def test_the_examples_hooks_make_a_dump_that_diff_reads(diff):
             module(given.get(name))
     run = diff(GOLDEN / "rnn", dump)
     assert (run.exit_code, run.output.count(" ok\n")) == (0, 6), run.output
+
+
+@pytest.mark.parametrize(
+    ("mistake", "explanation"),
+    [
+        ({}, None),
+        ({"change": {"causal": True}}, "is causal"),
+        ({"block_shift": 1}, "are off by +1"),
+    ],
+)
+def test_a_mistake_that_a_long_context_hides_is_still_found(mistake, explanation, diff):
+    states = torch.randn(300, 96, generator=torch.Generator().manual_seed(0))
+    inputs = {"round0.target_hidden_states": states, "round0.anchor_token": torch.tensor([3])}
+    published, weights = load_draft(str(GOLDEN / "rnn"))
+    variant = Variant(replace(published.config, **mistake.pop("change", {})), **mistake)
+    narrow = {name: x.bfloat16() for name, x in weights.items()}
+    # The target's states are dumped before the engine casts them.
+    dump = inputs | Stages(variant, narrow, Dump(inputs, ["round0."]), given=False).results
+    run = diff(GOLDEN / "rnn", dump)
+    assert "Judged as bfloat16" in run.output
+    assert run.exit_code == bool(explanation), run.output
+    assert (explanation or "Every tensor is right") in run.output
+
+
+def test_positions_that_are_dumped_off_by_one_are_a_usual_suspect(diff):
+    run = diff(GOLDEN / "rnn", engine_dump(GOLDEN / "rnn", stated_block_shift=1))
+    assert "The first wrong tensor is round0.block_positions" in run.output
+    assert "the block's positions are off by +1" in run.output
+
+
+def test_nan_from_the_target_is_the_first_wrong_tensor(diff):
+    dump = engine_dump(GOLDEN / "rnn")
+    dump = {n: x * torch.nan if x.is_floating_point() else x for n, x in dump.items()}
+    run = diff(GOLDEN / "rnn", dump)
+    assert (run.exit_code, "first wrong tensor is round0.target_hidden_states" in run.output) == (
+        1,
+        True,
+    )
+
+
+def test_a_bonus_anchors_row_of_logits_is_passed_over(diff, tmp_path):
+    checkpoint = saved(tmp_path / "draft", SPECULATORS, weights_for(SPECULATORS))
+    dump = engine_dump(checkpoint)
+    dump["round0.base_logits"] = torch.cat([torch.ones(1, 40), dump["round0.base_logits"]])
+    assert diff(checkpoint, dump).exit_code == 0

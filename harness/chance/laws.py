@@ -23,7 +23,8 @@ class Observation:
 
 class Experiment(Protocol):
     kinds: int  # of request, which take turns in a batch
-    size: int  # elements of input for each request
+    size: int  # elements of work for each request
+    seconds: float  # of work on the host, for all of the operation's experiments
 
     def problem(self, seeds: Tensor, consult: Consult) -> Any:
         """A `Problem` of one request for each seed, in which only the seeds may differ."""

@@ -20,6 +20,7 @@ PER_TALLY = FALSE_ALARM / MOST_TALLIES / MOST_BATCHES
 FIRST_BATCH, LARGEST_BATCH = 8, 2**22  # requests of each kind, and elements
 # Each element of the first batches is judged as in `values`. Later ones are only counted.
 JUDGED_BATCHES = 3
+BATCH_AXES = ("request", "sequence")
 # What torch takes on the host, in the units of `Call.effort`.
 SECONDS_PER_OPERATOR, SECONDS_PER_ELEMENT = 3e-5, 2e-8
 
@@ -27,7 +28,7 @@ SECONDS_PER_OPERATOR, SECONDS_PER_ELEMENT = 3e-5, 2e-8
 @dataclass
 class Survey:
     bias: float  # the total variation that it is meant to show
-    seconds: float  # of work on the host. A device is not held to it.
+    share: float  # of the experiment's seconds of work on the host. A device is not held to it.
     tallies: dict[str, Tally] = field(default_factory=dict)
 
     @property
@@ -66,7 +67,9 @@ class Survey:
             cost = session.effort - before + SECONDS_PER_OPERATOR * call.traffic.operators
             cost += SECONDS_PER_ELEMENT * experiment.size * len(seeds)
             done, spent = done + each, spent + cost * session.platform.on_host
-            affordable = int(each * (self.seconds - spent) / cost) if spent else 8 * each
+            affordable = (
+                int(each * (self.share * experiment.seconds - spent) / cost) if spent else 8 * each
+            )
             largest = LARGEST_BATCH // (experiment.size * experiment.kinds)
             each = min(8 * each, affordable, max(largest, 1), self.draws_wanted - done)
             if each <= 0:
@@ -89,7 +92,7 @@ def _call(session: Session, experiment: Experiment, seeds: Tensor, judged: bool)
 def _require_repeats(session: Session, experiment: Experiment, call: Call) -> None:
     """The same requests with the same seeds give the same, wherever they stand in the batch."""
     args = call.problem.args
-    per_request = [name for name, a in session.op.tensors(args).items() if a.axes[0] == "request"]
+    per_request = [name for name, a in session.op.tensors(args).items() if a.axes[0] in BATCH_AXES]
     reversed_ = Problem(args | {name: args[name].flip(0) for name in per_request})
     again = next(session.call(session.step_of(reversed_))).after.views()
     restored = again | {name: again[name].flip(0) for name in per_request}

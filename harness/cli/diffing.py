@@ -36,11 +36,14 @@ def diff(
     typer.echo(f"Judged as {precision}. Errors are relative to each tensor's largest value.")
     _show(rows)
     first = next((row for row in rows if row.fault), None)
-    if first is None:
+    explanations = list(comparison.explanations())
+    if first is None and not explanations:
         typer.echo("Every tensor is right.")
         return
-    typer.echo(f"\nThe first wrong tensor is {first.name}:\n  {first.fault}")
-    explanations = list(comparison.explanations())
+    if first:
+        typer.echo(f"\nThe first wrong tensor is {first.name}:\n  {first.fault}")
+    else:
+        typer.echo("\nEvery tensor is within its bound, but a mistake fits the dump far better.")
     for explanation in explanations:
         typer.echo(f"This explains the whole dump: {explanation}.")
     if not explanations:

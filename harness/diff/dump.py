@@ -31,12 +31,14 @@ class Dump:
 
     @property
     def precision(self) -> torch.dtype:
-        """The engine's, as far as its values tell: a dump may have been widened on the way out."""
-        values = [
-            x.float() for name, x in self.tensors.items() if "hidden" in name or "layers" in name
+        """The narrowest type that any output is in. A dump may have been widened on its way out."""
+        outputs = [
+            x.float().nan_to_num()
+            for name, x in self.tensors.items()
+            if x.is_floating_point() and x.count_nonzero() > 16 and "target_hidden" not in name
         ]
         for dtype in (torch.bfloat16, torch.float16):
-            if all(torch.equal(x.to(dtype).float().nan_to_num(), x.nan_to_num()) for x in values):
+            if any(torch.equal(x.to(dtype).float(), x) for x in outputs):
                 return dtype
         return torch.float32
 
@@ -69,7 +71,7 @@ def checked(dump: Dump, config: DraftConfig) -> Dump:
             raise BadInput(
                 f"the dump needs {prefix}target_hidden_states, and {prefix}anchor_token."
             )
-        rows = math.prod(states.shape[:-1])
+        rows = states.numel() // width if width in states.shape else math.prod(states.shape[:-1])
         context += rows
         shapes |= {
             prefix + name: shape for name, shape in _round_shapes(config, rows, width).items()
@@ -103,6 +105,8 @@ def _round_shapes(c: DraftConfig, rows: int, width: int) -> dict[str, tuple[int,
 
 
 def _fitted(name: str, tensor: Tensor, shape: tuple[int, ...], config: DraftConfig) -> Tensor:
+    if name.endswith("base_logits") and tensor.squeeze().shape == (config.block, shape[1]):
+        tensor = tensor.squeeze()[-config.drafts :]  # A bonus anchor's row predicts nothing.
     if [n for n in tensor.shape if n != 1] != [n for n in shape if n != 1]:
         raise BadInput(
             f"the dump's {name} is {list(tensor.shape)}, but this draft's is {list(shape)}."

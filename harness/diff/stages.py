@@ -22,6 +22,7 @@ class Variant:
     order: tuple[int, ...] | None = None  # in which the joined target layers are taken
     context_shift: int = 0
     block_shift: int = 0
+    stated_block_shift: int = 0  # one that the dump's own `block_positions` show
 
 
 class Stages:
@@ -37,7 +38,7 @@ class Stages:
         # Pages of one slot: all the rounds' context, and after it one block.
         ends = self._store_context()
         for prefix, (length, next_position) in zip(dump.rounds, ends, strict=True):
-            self._run_block(prefix, length, next_position)
+            self._run_block(prefix, length, next_position + variant.stated_block_shift)
 
     def _stage(self, name: str, result: Tensor) -> Tensor:
         """Tokens and positions always come from the dump: another is another question."""

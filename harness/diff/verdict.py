@@ -14,6 +14,10 @@ from harness.op import Verdict
 from harness.ops.markov import drawn_from
 from reference.draft.config import DraftConfig, Window
 
+# Rounding errors point nowhere in particular. In so many elements, no mistake that an engine did
+# not make brings the reference so much closer to it.
+CLOSER, ENOUGH_ELEMENTS = 0.6, 64
+
 
 @dataclass(frozen=True)
 class Row:
@@ -43,7 +47,16 @@ class Comparison:
 
     def rows(self) -> list[Row]:
         pure = Stages(Variant(self.config), self.weights, self.dump, given=False).results
-        rows = []
+        inputs = (f"{prefix}target_hidden_states" for prefix in self.dump.rounds)
+        rows = [
+            Row(name, None, None, None, fault)
+            for name in inputs
+            if (
+                fault := _fault(
+                    name, x := self.dump.tensors[name], Choice({"a finite number": ~x.isfinite()})
+                )
+            )
+        ]
         for name, fault in self._faults(self.oracle).items():
             ours, theirs = self.oracle[name], self.dump.tensors[name]
             if name in self.bounds:
@@ -56,11 +69,22 @@ class Comparison:
         return rows
 
     def explanations(self) -> Iterator[str]:
-        """The mistakes under which every stage of the dump is right."""
+        """The mistakes under which every stage of the dump is right, and fits it better."""
+        is_wrong, ours = any(self._faults(self.oracle).values()), self._distances(self.oracle)
         for description, variant in _suspects(self.config):
             results = Stages(variant, self.weights, self.dump, given=True).results
-            if not any(self._faults(results).values()):
+            # Over a long context a mistake can stay within the bound, and still be plain to see.
+            ratios = [d / ours[name] for name, d in self._distances(results).items() if ours[name]]
+            fits_better = min(ratios, default=1) < CLOSER and max(ratios) < 1 / CLOSER
+            if (is_wrong or fits_better) and not any(self._faults(results).values()):
                 yield description
+
+    def _distances(self, results: Mapping[str, Tensor]) -> dict[str, float]:
+        return {
+            name: float((results[name] - dumped).nan_to_num(0).norm())
+            for name, dumped in self.dump.tensors.items()
+            if name in self.bounds and dumped.numel() >= ENOUGH_ELEMENTS
+        }
 
     def _faults(self, results: Mapping[str, Tensor]) -> dict[str, str | None]:
         """For each stage that the dump has, in order, what is wrong with it."""
@@ -85,6 +109,8 @@ class Comparison:
 
 
 def _fault(name: str, got: Tensor, verdict: Verdict) -> str | None:
+    if not got.numel():
+        return None
     error = verdict.error(got)
     worst = tuple(int(i) for i in torch.unravel_index(error.argmax(), error.shape))
     if error[worst] <= 1:
@@ -105,6 +131,7 @@ def _suspects(config: DraftConfig) -> Iterator[tuple[str, Variant]]:
     for shift in (1, -1):
         off = f"are off by {shift:+}"
         yield f"the block's positions {off}", Variant(config, block_shift=shift)
+        yield f"the block's positions {off}", Variant(config, stated_block_shift=shift)
         yield f"the context's positions {off}", Variant(config, context_shift=shift)
         yield f"all positions {off}", Variant(config, context_shift=shift, block_shift=shift)
     pairing = "half-split" if config.interleaved else "interleaved"

@@ -113,6 +113,27 @@ FAULTS = [
         "two neighbours",
     ),
     Fault(
+        "position_added_to_the_seed", "distribution", *TORCH_REJECTION,
+        {"noise.uniform(seeds, noise.ACCEPT, K)":
+         "torch.cat([noise.uniform(seeds + k, noise.ACCEPT, 1) for k in range(K)], 1)"},
+        "after a seed that accepted draft 1",
+    ),
+    Fault(
+        "temperature_ignored_for_one_hot_drafts", "distribution", *TORCH_REJECTION,
+        {"    is_draft = ": "    if draft_probs is None:\n"
+                            "        temperature = temperature.sign()\n"
+                            "    is_draft = "},
+        "at temperature 0.6)",
+    ),
+    Fault(
+        "model_drafts_greedily", "distribution", *STEP,
+        {"anchors, temperature, seeds, follow)":
+         "anchors, temperature, seeds, follow)\n"
+         "    best = model.heads.draw(hidden, base, anchors, 0 * temperature, seeds).tokens\n"
+         "    drafts = model.heads.draw(hidden, base, anchors, temperature, seeds, best)"},
+        "of its row",
+    ),
+    Fault(
         "drawn_before_the_correction", "distribution", *MARKOV,
         {"noise.pick(q,": "noise.pick(distribution(base_logits[:, k], temperature),"},
         "token 0 at temperature 1",

@@ -14,6 +14,7 @@ from harness.op import DTYPES, NONE, Argument, Cases, Draw, Op, Problem, Role, V
 from harness.ops import batch_cases, caches, logits, pages
 from harness.ops.batch_cases import Keywords
 from harness.ops.batches import PER_SEQUENCE
+from harness.ops.draft_law import Blocks
 from harness.ops.markov import drawn_from
 from harness.ops.pages import Paging
 from reference.draft.config import ConfigError, DraftConfig, GroupedQuery, Latent, Window
@@ -169,6 +170,7 @@ _MODELS: list[Keywords] = [
     *({"markov": head, "dtype": "f16", "reduced": True} for head in ("vanilla", "gated", "rnn")),
     *({"rank": 0, "confidence": head, "dtype": "f16"} for head in ("markov", "off")),
     {"confidence": "plain", "bonus": True, "block": 8, "dtype": "f16", "layers": 3},
+    {"markov": "gated", "block": 16, "layers": 1, "lens": (2,)},
     *({"attention": kind, "causal": True, "dtype": "f16"} for kind in ("mla", "gqa")),
     {"lens": (21, 4, 9), "width": 21, "context": (0, 5, 0), "prefilled": (0, 2), "dtype": "f16"},
     {"shared": True, "context": (40, 70, 32), "page": 4},
@@ -236,9 +238,14 @@ STEP = Op(
         ),
         model_sizes={"real": True, "page": 64},
         parallel=[DraftParams(dtype="f16")],
+        laws=[
+            DraftParams(layers=1, block=2, page=2, vocabulary=16, markov=head)
+            for head in ("rnn", "vanilla", "gated")
+        ],
     ),
     matrix_units=True,
     sharded_weight=f"weights[{HEAD}]",
     reads_back=True,
     judge=_judge,
+    experiment=lambda p, draw: Blocks(next(_problems(p, draw))),
 )

@@ -87,6 +87,8 @@ def _judge(
 class Chain:
     """A token's row of `w1` depends only on its bin, so that the bins are a Markov chain."""
 
+    seconds = 20.0
+
     def __init__(self, p: MarkovParams, draw: Draw) -> None:
         V, dtype = p.vocabulary, DTYPES[p.dtype]
         self.heat, self.kinds, self.size = p.heat, len(TEMPERATURES[p.heat]), 3 * p.width * V
@@ -122,6 +124,14 @@ class Chain:
                     name = f"the pair of tokens {k - 1} and {k} {at}"
                     yield logits.pair_law(name, tokens[:, k - 1], tokens[:, k], joint, V)
                 before = joint.sum(0)
+                if k == 0:
+                    first = before
+                elif k == 1:  # as when the position is added to the seed
+                    pairs = tokens[: len(tokens) // 2 * 2].unflatten(0, (-1, 2))
+                    name = f"the pair of token 1 and the next seed's token 0 {at}"
+                    yield logits.pair_law(
+                        name, pairs[:, 0, 1], pairs[:, 1, 0], before.outer(first), V
+                    )
 
 
 _WEIGHT = Argument(Role.INPUT, ("token id", "rank"))

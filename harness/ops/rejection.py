@@ -120,6 +120,8 @@ def _judge(args: Mapping[str, Any], got: Mapping[str, Tensor], usual: Any) -> di
 class Rounds:
     """Each of `lens` is a kind of request, whose p and q are the same in every round."""
 
+    seconds = 20.0
+
     def __init__(self, p: RejectionParams, draw: Draw) -> None:
         self.p, self.draw = p, draw
         self.kinds, self.size = max(len(p.lens), 1), (2 * p.width + 1) * p.vocabulary
@@ -167,6 +169,14 @@ class Rounds:
                 yield Observation(
                     f"draft {k} {of}", passed[count > k], law, ["rejected", "accepted"]
                 )
+                if k == 0:
+                    first_law = law
+                elif k == 1:  # as when the position is added to the seed
+                    own, next_seeds = count[: len(count) // 2 * 2].view(-1, 2).T
+                    yield Observation(
+                        f"draft 0 after a seed that accepted draft 1 {of}",
+                        next_seeds[own > 2] > 1, first_law, ["rejected", "accepted"],
+                    )  # fmt: skip
                 joint = logits.binned(both / both.sum().clamp(min=1e-300)).outer(
                     logits.binned(p[k + 1])
                 )
@@ -229,8 +239,9 @@ REJECTION = Op(
         laws=[
             replace(_LAW, lens=(3,), width=3, drafter="far"),
             *(replace(_LAW, logits=kind) for kind in ("sharp", "flat")),
-            *(replace(_LAW, drafter=kind) for kind in ("same", "disjoint", "one-hot", "together")),
+            *(replace(_LAW, drafter=kind) for kind in ("same", "disjoint", "together")),
             replace(_LAW, lens=(1, 2, 2, 0), heat="mixed", drafter="far"),
+            replace(_LAW, lens=(2, 1, 1), heat="mixed", drafter="one-hot", dtype="f16"),
             replace(_LAW, vocabulary=3, drafter="far"),
             replace(_LAW, lens=(1,), width=1, vocabulary=8193, drafter="far"),
         ],

@@ -73,14 +73,22 @@ class Settings:
         return [self.get(name, int) for name in names]
 
     def ids(self, name: str) -> tuple[int, ...]:
-        """They may be in several sections, which must agree."""
         ids = self.get(name, list)
         require(
-            all(type(i) is int and 0 <= i < MAX_LAYERS for i in ids), f"{name} must list layers"
+            all(type(i) is int and 0 <= i < MAX_LAYERS for i in ids),
+            f"{name} must be a list of whole numbers from 0 to {MAX_LAYERS - 1}",
         )
-        others = [s[name] for s in self.sections if s.get(name) not in (None, ids)]
-        require(not others, f"{name} is {ids} in one place, and {others[:1]} in another")
         return tuple(ids)
+
+    def require_agreement(self, *names: str) -> None:
+        """Engines differ in which section they believe."""
+        for name in names:
+            values = [section[name] for section in self.sections if section.get(name) is not None]
+            for other in values[1:]:
+                require(
+                    other == values[0],
+                    f"{name} is {values[0]} in one place, and {other} in another",
+                )
 
 
 def read_config(document: Any, target_layer_ids: Sequence[int] | None = None) -> Published:
@@ -93,6 +101,7 @@ def read_config(document: Any, target_layer_ids: Sequence[int] | None = None) ->
     )
     s = Settings(document, *inner)
     family, key = _family(s)
+    s.require_agreement(key, "mask_token_id", "block_size", "markov_rank")
     ids = resolve_layer_ids(s.ids(key), target_layer_ids)
     is_v41 = "v41" in top.get("model_type", str, "").replace("_", "")
     ids_are_outputs = family != SPECULATORS and not is_v41
@@ -179,6 +188,8 @@ def _rope_settings(s: Settings) -> tuple[str, Settings]:
     rope = Settings(
         s.get("rope_parameters", dict, {}), s.get("rope_scaling", dict, {}), *s.sections
     )
+    kinds = [each.get("rope_type", each.get("type")) for each in rope.sections[:2]]
+    Settings(*({"the RoPE type": kind} for kind in kinds)).require_agreement("the RoPE type")
     return rope.get("rope_type", str, rope.get("type", str, "default")), rope
 
 

@@ -13,7 +13,7 @@ DRAFT, ACCEPT, REPLACE = 1, 2, 3
 
 def fold(seeds: Tensor, number: Tensor | int) -> Tensor:
     """Other seeds, independent for each number. This is SplitMix64, in signed integers."""
-    return _mix(_mix(seeds) + (number + 1) * 0x1E3779B97F4A7C15)
+    return _mix((_mix(seeds) + number + 1) * (0x9E3779B97F4A7C15 - 2**64))
 
 
 def uniform(seeds: Tensor, stream: int, count: int) -> Tensor:
