@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from torch import Tensor
 
 
-@dataclass
 class Cache:
     """Held by one attention module, and bound to tensors from outside, again after any rebind."""
 
-    name: str  # of the layer that owns it
-    pages: Tensor = None  # type: ignore[assignment]  # [pages, P, width]
-    scale: Tensor = None  # type: ignore[assignment]  # [], float32
+    pages: Tensor  # [pages, P, width]
+    scale: Tensor  # [], float32
+
+    def __init__(self, name: str) -> None:
+        self.name = name  # of the layer that owns it
 
 
 @dataclass(frozen=True)

@@ -69,19 +69,21 @@ class KdaAttention:
     ) -> None:
         self.config, self.w, self.kernels = config, w, kernels
         H, K, like = config.kda_heads, config.kda_size, w["in_proj.weight"]
-        self.conv_state = like.new_zeros(requests * width, 3 * H * K, HISTORY + width - 1)
-        self.state = like.new_zeros(requests * width, H, K, K, dtype=torch.float32)
-        self.slots = torch.arange(requests * width, device=like.device).int().view(requests, width)
+        slots = 1 + requests * width  # Slot 0 is left alone, since some kernels take it for "none".
+        self.conv_state = like.new_zeros(slots, 3 * H * K, HISTORY + width - 1)
+        self.state = like.new_zeros(slots, H, K, K, dtype=torch.float32)
+        self.slots = torch.arange(1, slots, device=like.device).int().view(requests, width)
 
     def __call__(self, x: Tensor, batch: TargetBatch) -> Tensor:
         c, w, slots = self.config, self.w, self.slots
         if batch.is_prompt is None:
             decode: tuple[Any, ...] = None, batch.cu_seqlens, slots, batch.num_accepted
-            prefill = None, batch.cu_seqlens[:1], slots[:0, 0], slots[:0, 0].bool()
+            prefill: tuple[Any, ...] = None, batch.cu_seqlens[:1], slots[:0, 0], slots[:0, 0].bool()
         else:
             blocks, prompts = ~batch.is_prompt, batch.is_prompt
             decode = *_subset(batch, blocks), slots[blocks], batch.num_accepted[blocks]
-            prefill = *_subset(batch, prompts), slots[prompts, 0], ~prompts[prompts]  # type: ignore[assignment]
+            resumes = torch.zeros_like(prompts[prompts])
+            prefill = *_subset(batch, prompts), slots[prompts, 0], resumes
         out = x.new_empty(len(x), c.kda_heads, c.kda_size)
         self.kernels.kda_layer(
             x, w["in_proj.weight"], w["conv.weight"].float(), w["a_log"].float(),

@@ -5,7 +5,7 @@ step knows is in tensors that are updated in place, so a step with no prompts ca
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,9 +38,7 @@ class Models:
     target: TargetConfig
     target_weights: Mapping[str, Tensor]
     draft: DraftConfig
-    draft_weights: Mapping[
-        str, Tensor
-    ]  # Where these lack an embedding or a head, the target's serve.
+    draft_weights: Mapping[str, Tensor]  # The target lends its embedding and head, if need be.
 
 
 class Worker:
@@ -55,31 +53,29 @@ class Worker:
         self.max_length, self.page_size = max_length, page_size
         draft, like = models.draft, models.target_weights[EMBEDDING]
         K, V = draft.drafts, draft.vocabulary
-        columns = math.ceil(
-            (max_length + 2 * (K + 1)) / page_size
-        )  # for a last round and its block
+        # A last round may overshoot, and is followed by a block.
+        columns = math.ceil((max_length + 2 * (K + 1)) / page_size)
+        pages = 1 + slots * columns  # Page 0 is left alone, since some kernels take it for "none".
 
         def zeros(*shape: int, dtype: torch.dtype = torch.int32) -> Tensor:
             return like.new_zeros(slots, *shape, dtype=dtype)
 
-        self.block_table = torch.arange(slots * columns, device=like.device).int().view(slots, -1)
+        self.block_table = torch.arange(1, pages, device=like.device).int().view(slots, -1)
         self.cos_sin = cos_sin_for(models.target, columns * page_size, like.device)
         self.target = Target(
             models.target, models.target_weights, kernels,
-            requests=slots, width=K + 1, pages=slots * columns, page_size=page_size,
+            requests=slots, width=K + 1, pages=pages, page_size=page_size,
         )  # fmt: skip
         lent = {name: models.target_weights[name] for name in (EMBEDDING, HEAD)}
         self.draft_weights = lent | dict(models.draft_weights)
-        shape = slots * columns, page_size, draft.attention.cache_width
+        shape = pages, page_size, draft.attention.cache_width
         self.draft_caches = [like.new_zeros(shape) for _ in range(draft.layers)]
         self.draft_scales = like.new_ones(draft.layers, dtype=torch.float32)
 
         # A request's tokens: those that the target has seen, those that are pending, its drafts.
         self.tokens = zeros(columns * page_size)
         self.seen, self.pending, self.num_draft = zeros(), zeros(), zeros()
-        self.num_accepted = (
-            zeros() + 1
-        )  # of its last block. KDA resumes there, which rolls it back.
+        self.num_accepted = zeros() + 1  # of its last block: where KDA resumes, to roll back
         self.draft_probs = zeros(K, V, dtype=torch.float32)
         self.temperature, self.top_p = zeros(dtype=torch.float32), zeros(dtype=torch.float32) + 1
         self.top_k, self.seeds = zeros() + V, zeros(dtype=torch.int64)
@@ -160,7 +156,7 @@ class Worker:
         self.tokens.scatter_(1, places, tokens.where(committed, self.tokens.gather(1, places)))
         return count
 
-    def _draft(self, states: Any, batch: TargetBatch, num_rejected: Tensor) -> None:
+    def _draft(self, states: Sequence[Tensor], batch: TargetBatch, num_rejected: Tensor) -> None:
         config, (N, K, _) = self.models.draft, self.draft_probs.shape
         running, slots = self.pending > 0, torch.arange(N, device=self.seen.device)
         context_slots, seq_lens = torch.empty_like(batch.slots), torch.empty_like(self.seen)
@@ -171,11 +167,9 @@ class Worker:
             self.block_table, context_slots, block_tokens, block_positions, block_slots, seq_lens,
             mask_token=config.mask_token, page_size=self.page_size,
         )  # fmt: skip
-        drafts, logits = (
-            self.tokens.new_empty(N, K),
-            self.top_p.new_empty(N, K, config.draft_vocabulary),
-        )
-        confidences = self.top_p.new_empty(N, K) if config.confidence_head else None
+        drafts = self.tokens.new_empty(N, K)
+        logits = self.draft_probs.new_empty(N, K, config.draft_vocabulary)
+        confidences = logits.new_empty(N, K) if config.confidence_head else None
         self.kernels.draft_step(
             self.draft_weights, self.draft_caches, self.draft_scales,
             torch.cat([states[i + 1] for i in config.target_layer_ids], dim=-1),
@@ -187,7 +181,7 @@ class Worker:
         )  # fmt: skip
         places = (self.seen + 1)[:, None] + torch.arange(K, device=slots.device)
         self.tokens.scatter_(1, places, drafts.where(running[:, None], 0))
-        to_verify = (
-            K if confidences is None or not self.policy else self.policy(confidences, running)
-        )
-        self.num_draft.copy_(to_verify * running)
+        if self.policy and confidences is not None:
+            self.num_draft.copy_(self.policy(confidences, running))
+        else:
+            self.num_draft.copy_(K * running)

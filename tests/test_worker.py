@@ -15,10 +15,12 @@ from harness.chance.tally import Tally
 from harness.emulation.graphs.recorder import Recorder
 from harness.faults import FAULTS
 from harness.faults.fault import edited_copy
+from harness.ops import OPS
 from harness.ops.draft import DraftParams
 from reference import kernels
 from reference.draft.config import Latent
 from reference.draft.layer import cos_sin_for
+from reference.draft.step import draft_step
 from reference.draft.weights import EMBEDDING, HEAD, draft_shapes, random_weights
 from reference.sampling import scheduler
 from reference.sampling.filters import distribution
@@ -45,7 +47,7 @@ def models_for(vocabulary, seed=3, **draft_settings):
     return Models(target, target_weights, draft, own)
 
 
-def next_logits(models, tokens):
+def from_scratch(models, tokens):
     """The target with no speculation and no history: the whole sequence as one prompt."""
     T, one = len(tokens), torch.ones(1).int()
     target = Target(
@@ -57,7 +59,12 @@ def next_logits(models, tokens):
         torch.tensor([0, T]).int(), one * T, one[None] * 0, T, expanded=True,
         num_accepted=one, is_prompt=one.bool(),
     )  # fmt: skip
-    return target.logits(target(torch.tensor(tokens), batch)[-1][-1])
+    return target, target(torch.tensor(tokens), batch)
+
+
+def next_logits(models, tokens):
+    target, states = from_scratch(models, tokens)
+    return target.logits(states[-1][-1])
 
 
 def plain_greedy(models, request):
@@ -128,6 +135,69 @@ def test_greedy_output_is_the_same_for_any_draft(settings, policy):
     models = models_for(3, **settings)
     outputs = generate(worker_on(load("torch", "cpu").backend, models, policy=policy), REQUESTS)
     assert outputs == [plain_greedy(models, request) for request in REQUESTS]
+
+
+def draft_rows_from_scratch(worker, committed, drafts):
+    """What the drafter would give with no history: all but the anchor as its one context."""
+    config, S = worker.models.draft, len(committed) - 1
+    states = from_scratch(worker.models, committed[:S])[1]
+    B, K, V, places = config.block, config.drafts, config.vocabulary, torch.arange(S + config.block)
+    rows, one = torch.empty(1, K, V), torch.ones(1)
+    draft_step(
+        worker.draft_weights, [torch.zeros(1, S + B, config.attention.cache_width)], one,
+        torch.cat([states[0], states[3]], dim=1), places[:S], places[:S],
+        torch.tensor(committed[S:]), places[None, S:], places[None, S:], (0 * one[None]).int(),
+        (one * (S + B)).int(), ~one.bool(), (0 * one).int(), one, one.long(), torch.empty(1, K, V),
+        torch.empty(1, K).int(), None, rows, config=config, group=None, follow=drafts[None],
+    )  # fmt: skip
+    return rows[0]
+
+
+@pytest.mark.parametrize("attention", ["mla", "gqa", "window"])
+def test_the_drafter_sees_the_committed_tokens_and_no_rejected_ones(attention):
+    """Any drafts at all give the right output, so only their rows can show a wrong context."""
+    worker, compared = (
+        worker_on(load("torch", "cpu").backend, models_for(3, attention=attention)),
+        [],
+    )
+
+    def step():
+        worker.step()
+        for slot in worker.pending.nonzero()[:, 0].tolist():
+            end, tokens = int(worker.seen[slot]) + 1, worker.tokens[slot]
+            expected = draft_rows_from_scratch(worker, tokens[:end].tolist(), tokens[end : end + 3])
+            torch.testing.assert_close(worker.draft_probs[slot], expected, atol=1e-4, rtol=0)
+            compared.append(int(worker.num_accepted[slot]))
+
+    sampled = [replace(r, temperature=2.0, seed=seed) for seed, r in enumerate(REQUESTS * 2)]
+    generate(worker, sampled, step)
+    assert len(set(compared)) > 2
+
+
+def test_a_reused_slot_gets_placeholders_and_one_hot_rows_after_its_prompt():
+    worker = worker_on(load("torch", "cpu").backend, models_for(3), slots=1)
+    generate(worker, [Request((1, 2), 9, temperature=1.0)])
+    worker.admit(0, Request((2, 1, 1), 5, temperature=1.0))
+    worker.step()
+    assert worker.tokens[0, 4:7].tolist() == [0, 0, 0]
+    assert worker.draft_probs[0].tolist() == [[1, 0, 0]] * 3
+
+
+def test_kernels_that_take_slot_0_for_none_serve_the_worker():
+    def with_null_slot(op):
+        def implementation(*args, **kwargs):
+            given = zip(OPS[op].arguments.values(), args, strict=True)
+            shifted = [x.where(x > 0, -1) if a.takes_null_slot else x for a, x in given]
+            getattr(kernels, op)(*shifted, **kwargs)
+
+        return implementation
+
+    backend, models = Backend("odd"), models_for(3)
+    for op in ("kda_recurrent", "kda_prefill", "causal_conv", "mla_cache_write"):
+        backend.implements(op, null_slot=0)(with_null_slot(op))
+    assert generate(worker_on(backend, models), REQUESTS) == [
+        plain_greedy(models, r) for r in REQUESTS
+    ]
 
 
 def test_a_kda_state_that_is_not_rolled_back_changes_greedy_output():

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import torch
 from hypothesis import strategies as st
@@ -23,7 +23,8 @@ from reference.draft.weights import HEAD, draft_shapes, random_weights
 from reference.kernels.paged import slots_at
 from reference.kernels.rope import Yarn
 
-_ATTENTION: dict[tuple[str, bool], GroupedQuery | Latent | Window] = {
+Kind = Literal["mla", "gqa", "window"]
+_ATTENTION: dict[tuple[Kind, bool], GroupedQuery | Latent | Window] = {
     ("gqa", False): GroupedQuery(4, 2, 16),
     ("mla", False): Latent(2, 24, 32, 12, 16, 10),
     ("window", False): Window(2, 24, 32, 16, 9, 2, 12),
@@ -37,7 +38,7 @@ _ATTENTION: dict[tuple[str, bool], GroupedQuery | Latent | Window] = {
 class DraftParams(caches.CacheParams):
     """`lens` are the rows of new target states, and `none` are sequences that are padding."""
 
-    attention: Literal["mla", "gqa", "window"] = "mla"
+    attention: Kind = "mla"
     real: bool = False  # the head sizes of Kimi-K3, Qwen3 or DeepSeek-V4
     layers: int = 2
     block: int = 3
@@ -162,7 +163,7 @@ def _judge(
     return expected | {"tokens": Choice(faults)}
 
 
-_KINDS = ("mla", "gqa", "window")
+_KINDS: tuple[Kind, ...] = get_args(Kind)
 _MODELS: list[Keywords] = [
     *({"attention": kind, "dtype": dtype} for kind in _KINDS for dtype in ("f16", "f32")),
     *({"attention": kind, "cache": "e5m2"} for kind in _KINDS),
@@ -215,11 +216,11 @@ STEP = Op(
         ],
         histories=[DraftParams(steps=4, churn=True, room=20, dtype="f16")],
         graphs=[
-            DraftParams(**batch_cases.DECODE_GRAPHS[0], room=20, dtype="f16", attention=kind)  # type: ignore[arg-type]
+            DraftParams(**batch_cases.DECODE_GRAPHS[0], room=20, dtype="f16", attention=kind)
             for kind in _KINDS
         ],
         production=[
-            DraftParams(lens=(8, 3), width=8, block=7, page=64, real=True, rank=256, attention=kind)  # type: ignore[arg-type]
+            DraftParams(lens=(8, 3), width=8, block=7, page=64, real=True, rank=256, attention=kind)
             for kind in _KINDS
         ],
         strategy=batch_cases.strategy(

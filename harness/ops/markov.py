@@ -95,9 +95,8 @@ class Chain:
         self.base = logits.random_logits(p, draw, p.width).to(dtype)
         by_bin, w2 = draw.normal(min(V, logits.BINS), p.rank).to(dtype), _weights(p, draw)["w2"]
         self.weights = {"w1": by_bin[bins_of(torch.arange(V), V)], "w2": w2, "d2t": None}
-        self.corrected = (
-            self.base.double()[:, None] + by_bin.double() @ w2.double().T
-        )  # [K, bins, V]
+        bias = by_bin.double() @ w2.double().T
+        self.corrected = self.base.double()[:, None] + bias  # [K, bins, V]
 
     def problem(self, seeds: Tensor, consult: Consult) -> Problem:
         R = len(seeds)

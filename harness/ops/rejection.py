@@ -19,6 +19,8 @@ from reference import kernels
 from reference.sampling.filters import distribution
 from reference.sampling.noise import pick
 
+Drafter = Literal["near", "far", "same", "disjoint", "one-hot", "together"]
+
 
 @dataclass(frozen=True)
 class RejectionParams(LogitParams, Blocks):
@@ -26,7 +28,7 @@ class RejectionParams(LogitParams, Blocks):
 
     heat: Heat = "mixed"
     # How q stands to p. `together` is `far`, but drawn by `markov_sample` with the same seeds.
-    drafter: Literal["near", "far", "same", "disjoint", "one-hot", "together"] = "near"
+    drafter: Drafter = "near"
 
 
 def _rows(p: RejectionParams, temperature: Tensor, draw: Draw) -> tuple[Tensor, Tensor]:
@@ -188,7 +190,7 @@ class Rounds:
 
 _LAW = RejectionParams(lens=(2,), width=2, vocabulary=8, dtype="f32", heat="one")
 _MANY: dict[str, Any] = {"lens": (4, 4, 3, 0, 4, 1, 2) * 2}
-_DRAFTERS = ("near", "far", "same", "disjoint", "one-hot")
+_DRAFTERS: tuple[Drafter, ...] = ("near", "far", "same", "disjoint", "one-hot")
 
 REJECTION = Op(
     kernels.rejection_sample,
@@ -210,7 +212,7 @@ REJECTION = Op(
         tiled=RejectionParams(lens=(2, 1, 0), width=2, vocabulary=8193, logits="masked"),
         plain=[
             *(RejectionParams(**_MANY, dtype=dtype) for dtype in ("bf16", "f16", "f32")),
-            *(RejectionParams(**_MANY, dtype="f32", drafter=kind) for kind in _DRAFTERS),  # type: ignore[arg-type]
+            *(RejectionParams(**_MANY, dtype="f32", drafter=kind) for kind in _DRAFTERS),
             *(
                 RejectionParams(**_MANY, dtype="f32", logits=kind)
                 for kind in ("sharp", "flat", "masked", "high")

@@ -1,5 +1,6 @@
 """A stage on which one argument is past the reach of 32-bit offsets, by stride or by slot."""
 
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -18,17 +19,7 @@ from harness.probes.placement import Memory
 from harness.probes.stage import Home, Stage
 
 # The operators that touch only the elements of a pool that they are given indices of, or none.
-_INDEXING = (
-    "index",
-    "_index",
-    "_unsafe_index",
-    "gather",
-    "take",
-    "embedding",
-    "scatter_",
-    "put_",
-    "new_",
-)
+_INDEXING = re.compile("index|_index|_unsafe_index|gather|take|embedding|scatter_|put_|new_")
 
 
 class FarStage(Stage):
@@ -118,7 +109,7 @@ class FarStage(Stage):
 
 def _refuse_whole_pools(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """An operator on the whole of such a pool would fill the machine's memory."""
-    if not func.is_view and not name_of(func).startswith(_INDEXING):
+    if not func.is_view and not _INDEXING.match(name_of(func)):
         for tensor in tensors_in(args, kwargs):
             if tensor.numel() > MAX_ELEMENTS:
                 raise Inconclusive(

@@ -40,6 +40,11 @@ class Attention(ABC, Generic[Sizes]):
     def write(self, first: Tensor, second: Tensor, slots: Tensor) -> None:
         self.kernels.mla_cache_write(first, second, self.cache.pages, slots, self.cache.scale)
 
+    def write_whole(self, entries: Tensor, slots: Tensor) -> None:
+        """The cache's writer takes an entry in two parts, and any two will do."""
+        half = entries.shape[1] // 2
+        self.write(entries[:, :half], entries[:, half:], slots)
+
     def decode(
         self, q: Tensor, pages: Tensor, L: int, batch: Batch, softmax_scale: float
     ) -> Tensor:
@@ -59,8 +64,7 @@ class GroupedQueryAttention(Attention[GroupedQuery]):
         D = self.sizes.head_size
         k, v = (self.w.linear(name, x).unflatten(1, (-1, D)) for name in ("k_proj", "v_proj"))
         entries = torch.cat([v, self.rotated(self.w.norm("k_norm", k), tokens.angles)], dim=-1)
-        first, second = entries.flatten(1).chunk(2, dim=1)
-        self.write(first, second, tokens.slots)
+        self.write_whole(entries.flatten(1), tokens.slots)
 
     def __call__(self, x: Tensor, batch: Batch) -> Tensor:
         D, groups = self.sizes.head_size, self.sizes.kv_heads
@@ -75,15 +79,10 @@ class GroupedQueryAttention(Attention[GroupedQuery]):
 class WindowAttention(Attention[Window]):
     def store(self, x: Tensor, tokens: Tokens) -> None:
         entries = self._turned(self.w.norm("kv_norm", self.w.linear("kv_proj", x)), tokens.angles)
-        half = self.sizes.head_size // 2
-        self.write(entries[:, :half], entries[:, half:], tokens.slots)
+        self.write_whole(entries, tokens.slots)
 
     def __call__(self, x: Tensor, batch: Batch) -> Tensor:
-        D, groups, (cos, sin) = (
-            self.sizes.head_size,
-            self.sizes.output_groups,
-            batch.angles.chunk(2, 1),
-        )
+        D, groups = self.sizes.head_size, self.sizes.output_groups
         self.store(x, batch)
         q = self.w.linear("q_b_proj", self.w.norm("q_a_norm", self.w.linear("q_a_proj", x)))
         q = widen(q).unflatten(1, (-1, D))
@@ -94,6 +93,7 @@ class WindowAttention(Attention[Window]):
             widen(self.w["sinks"]), self.cache.scale, out, softmax_scale=D**-0.5,
         )  # fmt: skip
         # The values were rotated with the keys, so turn the output back.
+        cos, sin = batch.angles.chunk(2, dim=1)
         out = self._turned(out, torch.cat([cos, -sin], dim=1)).view(len(x), groups, -1)
         down = self.w["o_a_proj.weight"].unflatten(0, (groups, -1))  # each group has its own
         return self.w.linear("o_b_proj", (out.transpose(0, 1) @ down.mT).transpose(0, 1).flatten(1))

@@ -50,15 +50,8 @@ def draft_step(
     model.store_context(model.context(target_states), Tokens(positions, slots, cos_sin))
 
     cu_seqlens = B * torch.arange(N + 1, dtype=torch.int32, device=device)
-    block = Batch(
-        block_positions.flatten(),
-        block_slots.flatten(),
-        cos_sin,
-        cu_seqlens,
-        seq_lens,
-        block_table,
-        B,
-    )
+    rows = block_positions.flatten(), block_slots.flatten(), cos_sin
+    block = Batch(*rows, cu_seqlens, seq_lens, block_table, max_query_len=B)
     hidden = model(anchors, block)
     base = model.base_logits(hidden, group)
     drafts = model.heads.draw(hidden, base, anchors, temperature, seeds, follow)
@@ -68,10 +61,10 @@ def draft_step(
         confidence_logits = model.heads.confidence_logits(hidden, anchors, drafts.tokens)
         confidences.copy_(confidence_logits.sigmoid().masked_fill(prefilled[:, None], 0))
 
-    rows = _over_target_vocabulary(drafts.probs, model)
+    probs = _over_target_vocabulary(drafts.probs, model)
     # Over the whole vocabulary, and not this rank's shard: the slot holds an earlier request's row.
     one_hot = torch.arange(config.vocabulary, device=device) == PLACEHOLDER
-    _put(draft_probs, request_slots, rows.where(~prefilled[:, None, None], one_hot))
+    _put(draft_probs, request_slots, probs.where(~prefilled[:, None, None], one_hot))
 
 
 def _over_target_vocabulary(probs: Tensor, model: DraftModel) -> Tensor:

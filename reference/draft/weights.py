@@ -11,10 +11,8 @@ from reference.draft.config import DraftConfig, GroupedQuery, Latent, LayerConfi
 from reference.kernels.norm import rms_norm
 
 Shapes = dict[str, tuple[int, ...]]
-EMBEDDING, HEAD = (
-    "embed_tokens.weight",
-    "lm_head.weight",
-)  # the target's, unless a draft has its own
+# These are the target's, unless a draft has its own.
+EMBEDDING, HEAD = "embed_tokens.weight", "lm_head.weight"
 
 
 class Names(NamedTuple):
