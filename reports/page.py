@@ -20,7 +20,10 @@ SIGNS = {
     Status.UNSUPPORTED: "–",
 }
 # Columns come in this order, and any others after them, by name.
-_CHECKS = ("values", "strides", "padding", "guards", "steps", "copies", "fuzz")
+_CHECKS = (
+    *("values", "strides", "padding", "guards", "offsets", "steps", "replay", "rebind"),
+    *("parallel", "distribution", "copies", "compile", "fuzz"),
+)
 
 
 def render(matrices: list[Matrix], notices: list[str]) -> str:

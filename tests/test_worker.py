@@ -169,7 +169,7 @@ def test_the_drafter_sees_the_committed_tokens_and_no_rejected_ones(attention):
             torch.testing.assert_close(worker.draft_probs[slot], expected, atol=1e-4, rtol=0)
             compared.append(int(worker.num_accepted[slot]))
 
-    sampled = [replace(r, temperature=2.0, seed=seed) for seed, r in enumerate(REQUESTS * 2)]
+    sampled = [replace(r, temperature=1.0, seed=seed) for seed, r in enumerate(REQUESTS * 2)]
     generate(worker, sampled, step)
     assert len(set(compared)) > 2
 
