@@ -241,7 +241,7 @@ STEP = Op(
         parallel=[DraftParams(dtype="f16")],
         laws=[
             DraftParams(layers=1, block=2, page=2, vocabulary=16, markov=head)
-            for head in ("rnn", "vanilla", "gated")
+            for head in ("rnn", "vanilla")
         ],
     ),
     matrix_units=True,

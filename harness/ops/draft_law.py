@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from harness.chance.laws import Consult, Observation
-from harness.op import Problem
+from harness.op import Problem, members
 from harness.ops.logits import BINS
 from reference.sampling import noise
 
@@ -38,9 +38,9 @@ class Blocks:
         outputs = [
             n for n in ("logits", "tokens", "confidences", "prefilled") if one[n] is not None
         ]
-        return Problem(
+        problem = Problem(
             one
-            | {name: like(name, N + 2, P) for name in one if name.startswith("caches")}
+            | {name: like(name, N + 2, P) for name in members("caches", one)}
             | {name: like(name, 0) for name in ("target_states", "positions", "slots")}
             | {name: like(name, N) for name in ("anchors", *outputs)}
             | {
@@ -54,6 +54,11 @@ class Blocks:
                 "draft_probs": like("draft_probs", N + 2),
             }
         )
+        problem.writes_all(*(name for name in outputs if name != "prefilled"))
+        problem.writes("draft_probs", range(1, N + 1), sequence=None)
+        for name in members("caches", one):
+            problem.writes(name, range(1, N + 1), slice(B), sequence=None)
+        return problem
 
     def observe(self, args: Mapping[str, Any], got: Mapping[str, Tensor]) -> Iterator[Observation]:
         rows, tokens = got["draft_probs"][args["request_slots"]].double(), got["tokens"].long()
