@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy
 import torch
 
 from harness.emulation.checker import Checker
@@ -18,7 +19,12 @@ _WANTS_A_GPU = re.compile(
     r"\.is_cuda\b|not compiled with CUDA|No \w+ GPUs|no NVIDIA driver|pin_memory|[Pp]inned memory"
 )
 _HARNESS = Path(__file__).parent
-_LIBRARIES = [Path(torch.__file__).parent, _HARNESS / "probes", _HARNESS / "platforms"]
+_LIBRARIES = [
+    Path(torch.__file__).parent,
+    Path(numpy.__file__).parent,
+    _HARNESS / "probes",
+    _HARNESS / "platforms",
+]
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
 
 

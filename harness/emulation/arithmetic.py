@@ -22,6 +22,10 @@ class Arithmetic(InterpreterBuilder):
     def get_bf16(self, value: float) -> TensorHandle:
         return self.cast_impl(self.get_fp32(value), tl.bfloat16)
 
+    def get_all_ones_value(self, type: Any) -> TensorHandle:
+        """For `~`. Triton 3.6 cannot make it for an unsigned type."""
+        return TensorHandle(~np.zeros(1, numpy_type(type)), type.scalar)
+
     def cast_impl(self, src: TensorHandle, dst_type: Any) -> TensorHandle:
         return TensorHandle(convert(src.data, numpy_type(dst_type)), dst_type.scalar)
 

@@ -179,3 +179,17 @@ def test_libdevice(name):
 def test_what_cannot_be_computed_is_refused(function):
     with pytest.raises(CannotEmulate):
         emulated(function, torch.ones(4))
+
+
+@triton.jit
+def invert_kernel(x, out):
+    lanes = tl.arange(0, 2)
+    tl.store(out + lanes, ~tl.load(x + lanes))
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.uint32, torch.int32, torch.int64])
+def test_bitwise_not(dtype):
+    x = torch.tensor([0, 5], dtype=dtype)
+    out = torch.empty_like(x)
+    invert_kernel[(1,)](x, out)
+    assert out.tolist() == (~x.numpy()).tolist()
