@@ -1,17 +1,21 @@
 """The Triton kernels of flash-linear-attention (the fla-core package)."""
 
+import torch.nn.functional as F
 from torch import Tensor
 
 from harness import Backend, Unsupported
-from harness.backends.vendor import INTERPRETED, ON_AMD, Package, on_dense_states
+from harness.backends.conventions import on_dense_states
+from harness.backends.stand_ins import StandIns
+from harness.backends.vendor import INTERPRETED, ON_AMD, Package
 
-fla = Package("fla-core", tested="0.6.2")
+fla = Package("fla-core", "0.6.2", StandIns(own=("fla",)))
 if INTERPRETED and not ON_AMD:
     # Its softplus for NVIDIA is inline assembly. This is the equivalent that it uses elsewhere.
     _softplus = fla.entry_point("fla.ops.utils.softplus", "softplus_triton")
     _softplus.fn.__globals__["softplus_nv"] = _softplus
 fused_recurrent_kda = fla.entry_point("fla.ops.kda.fused_recurrent", "fused_recurrent_kda_fwd")
 chunk_kda = fla.entry_point("fla.ops.kda", "chunk_kda")
+causal_conv1d = fla.entry_point("fla.modules.causal_conv1d", "causal_conv1d")
 rms_norm_gated = fla.entry_point("fla.modules.norm.fused_norm_gate", "rms_norm_gated")
 
 RAW_INPUTS = {
@@ -63,6 +67,24 @@ def kda_prefill(
     live = (cu_seqlens.diff() > 0) & (state_indices >= 0)
     if live.any():
         on_dense_states(chunked, state, state_indices, has_initial_state, live, out)
+
+
+@backend.implements("causal_conv_prefill", capturable=False)
+def causal_conv_prefill(
+    x: Tensor, weight: Tensor, state: Tensor, cu_seqlens: Tensor, state_indices: Tensor,
+    has_initial_state: Tensor, out: Tensor,
+) -> None:  # fmt: skip
+    def convolve(initial: Tensor) -> tuple[Tensor, Tensor]:
+        # fla keeps four inputs, and never reads the oldest.
+        result, final = causal_conv1d(
+            x[None], weight, initial_state=F.pad(initial[:, 0], (1, 0)), output_final_state=True,
+            activation="silu", cu_seqlens=cu_seqlens,
+        )  # fmt: skip
+        return result, final[:, None, :, 1:]
+
+    live = (cu_seqlens.diff() > 0) & (state_indices >= 0)
+    if live.any():
+        on_dense_states(convolve, state[:, None, :, :3], state_indices, has_initial_state, live, out)
 
 
 @backend.implements("gated_norm")

@@ -17,6 +17,7 @@ from harness.raised import describe
 
 ENTRY_POINTS = "dspark_conformance.backends"
 _TRITON = {"triton": "pip install triton"}
+_GPUS = ("cuda", "rocm")
 
 
 @dataclass(frozen=True)
@@ -28,18 +29,28 @@ class BuiltIn:
     source: str | None = None  # in `harness.backends`, if it is not `NAME:backend`
 
 
+def _vendor(*modules: str) -> dict[str, str]:
+    return _TRITON | dict.fromkeys(modules, "make vendors")
+
+
 BUILT_IN = {
     "torch": BuiltIn("batched PyTorch", default_on=PLATFORMS),
     "triton": BuiltIn("our Triton kernels", _TRITON, default_on=("cuda", "rocm", "npu")),
-    "vllm": BuiltIn("vLLM's kernels", _TRITON | {"vllm": "make vendors"}, ("cuda", "rocm")),
+    "vllm": BuiltIn("vLLM's kernels", _vendor("vllm"), _GPUS),
     "vllm-v2": BuiltIn(
-        "the rejection sampler of vLLM's second model runner",
-        _TRITON | {"vllm": "make vendors"},
-        ("cuda", "rocm"),
+        "the samplers of vLLM's second model runner",
+        _vendor("vllm"),
+        _GPUS,
         source="vllm:second_runner",
     ),
-    "fla": BuiltIn(
-        "flash-linear-attention's kernels", _TRITON | {"fla": "make vendors"}, ("cuda", "rocm")
+    "fla": BuiltIn("flash-linear-attention's kernels", _vendor("fla"), _GPUS),
+    "sglang": BuiltIn("SGLang's kernels", _vendor("sglang", "msgspec"), _GPUS),
+    "aiter": BuiltIn("AMD's AITER, in Triton", _vendor("aiter"), ("rocm",)),
+    "vllm-ascend": BuiltIn(
+        "the kernels of vLLM's Ascend plugin",
+        _vendor("vllm", "vllm_ascend"),
+        ("npu",),
+        source="vllm_ascend:backend",
     ),
 }
 

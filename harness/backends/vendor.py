@@ -1,14 +1,17 @@
-"""What the adapters for vendors' packages share."""
+"""What the adapters for vendors' packages share: how they reach them."""
 
 import importlib
 import importlib.metadata
 import warnings
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
+from unittest.mock import patch
 
+import torch
 import triton
-from torch import Tensor
 
+from harness.backends.stand_ins import StandIns
 from harness.emulation.driver import StandIn
 from harness.errors import BadInput
 
@@ -18,8 +21,10 @@ ON_AMD: bool = triton.runtime.driver.active.get_current_target().backend == "hip
 
 
 class Package:
-    def __init__(self, distribution: str, tested: str) -> None:
-        self.name, self.tested = distribution, tested
+    """An installed distribution. On a real device it is used as it is, with no `stand_ins`."""
+
+    def __init__(self, distribution: str, tested: str, stand_ins: StandIns) -> None:
+        self.name, self.tested, self.stand_ins = distribution, tested, stand_ins
         self.version = importlib.metadata.version(distribution)
         if self.version.partition("+")[0] != tested:
             warnings.warn(
@@ -30,24 +35,21 @@ class Package:
 
     def entry_point(self, module: str, name: str) -> Any:
         try:
-            return getattr(importlib.import_module(module), name)
+            with ExitStack() as stack:
+                if EMULATED:
+                    stack.enter_context(self.stand_ins.active())
+                return getattr(importlib.import_module(module), name)
         except (ImportError, AttributeError) as error:
             raise BadInput(
                 f"cannot get {module}.{name} from {self.name} {self.version}: {error}. "
                 f"The adapter is for {self.tested}, which `make vendors` installs."
             ) from None
 
-
-def on_dense_states(
-    chunked: Callable[[Tensor], tuple[Tensor, Tensor]],
-    state: Tensor,
-    slots: Tensor,
-    has_initial_state: Tensor,
-    live: Tensor,
-    out: Tensor,
-) -> None:
-    """Run a chunked kernel that knows no slots: it takes a state per sequence, and returns them."""
-    initial = state[slots].where((live & has_initial_state)[:, None, None, None], 0)
-    result, final = chunked(initial)
-    out.copy_(result[0])
-    state[slots[live]] = final[live].to(state.dtype)
+    @contextmanager
+    def as_on_a_device(self) -> Iterator[None]:
+        """Decorates a call that imports late, or that would fall back to torch for a CPU tensor."""
+        with ExitStack() as stack:
+            if EMULATED:
+                stack.enter_context(self.stand_ins.active())
+                stack.enter_context(patch.multiple(torch.Tensor, is_cuda=True, is_cpu=False))
+            yield

@@ -6,6 +6,7 @@ import triton
 from triton.compiler.compiler import make_backend
 from triton.runtime.interpreter import InterpreterOptions
 
+from harness.emulation import ascend
 from harness.emulation.driver import stand_in_for
 from harness.emulation.language import builder
 
@@ -15,6 +16,7 @@ _RULES = ("supported_fp8_dtypes", "default_dot_input_precision", "allowed_dot_in
 
 def pretend(platform: str, arch: str) -> None:
     target = stand_in_for(platform, arch)
+    ascend.switch(on=platform == "npu")
     builder.has_tma = platform == "cuda" and target.arch >= 90
     # Overflow checks are off in compiled kernels too, and they would triple the integer work.
     builder.options = InterpreterOptions(

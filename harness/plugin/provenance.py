@@ -20,6 +20,9 @@ _PACKAGES = (
     "numpy",
     "vllm",
     "fla-core",
+    "sglang",
+    "amd-aiter",
+    "vllm-ascend",
 )
 
 

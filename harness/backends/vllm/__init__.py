@@ -1,6 +1,7 @@
 """vLLM's Triton kernels, called as its engine calls them: AMD's or NVIDIA's."""
 
 from harness import Backend
+from harness.backends.vendor import ON_AMD
 from harness.backends.vllm import attention, kda, sampling
 
 backend = Backend("vllm", platforms={"cuda", "rocm"}, known_failures="known.toml")
@@ -12,6 +13,8 @@ backend.implements("gated_norm", clobbers={"x"})(kda.gated_norm)
 backend.implements("mla_decode")(attention.mla_decode)
 backend.implements("merge_attention")(attention.merge_attention)
 backend.implements("draft_window_indices")(attention.draft_window_indices)
+if ON_AMD:
+    backend.implements("sparse_attention")(attention.sparse_attention)
 # The engine runs these three outside its graphs, with lengths that it has on the host.
 backend.implements("rejection_sample", capturable=False)(sampling.rejection_sample_v1)
 backend.implements("draft_inputs", null_slot=0, capturable=False)(sampling.draft_inputs)
@@ -20,3 +23,4 @@ backend.implements("top_k_top_p", capturable=False, clobbers={"logits"})(samplin
 # A backend has one implementation of an operation, so the second model runner's is another.
 second_runner = Backend("vllm-v2", platforms={"cuda", "rocm"}, known_failures="known-v2.toml")
 second_runner.implements("rejection_sample", capturable=False)(sampling.rejection_sample_v2)
+second_runner.implements("markov_sample")(sampling.markov_sample)

@@ -1,12 +1,12 @@
-"""vLLM's Triton MLA decode, its merge, and DSpark's window indices."""
+"""vLLM's Triton MLA decode, its merge, and DSpark's window."""
 
 import torch
-import triton
 from torch import Tensor
 
 from harness import Unsupported
+from harness.backends.conventions import as_rows, is_fp8, one_query_each, splits_for
 from harness.backends.vendor import EMULATED, ON_AMD
-from harness.backends.vllm.package import entry_point
+from harness.backends.vllm.package import entry_point, vllm
 
 _OPS = "v1.attention.ops"
 decode_attention = entry_point(f"{_OPS}.triton_decode_attention", "decode_attention_fwd")
@@ -15,10 +15,10 @@ token_to_request = entry_point(f"{_OPS}.metadata", "compute_token_to_req_indices
 window_indices = entry_point(
     "v1.attention.backends.mla.sparse_swa", "_COMPUTE_DSPARK_NONCAUSAL_SWA_INDICES_KERNEL"
 )
+if ON_AMD:
+    attend_sparsely = entry_point(f"{_OPS}.rocm_aiter_mla_sparse", "rocm_sparse_attn_prefill")
 if EMULATED:  # It picks its tiles by this, and has found no GPU of either kind.
     decode_attention.__globals__["is_hip_"] = ON_AMD
-
-KEYS_PER_SPLIT = 512
 
 
 def mla_decode(
@@ -34,11 +34,8 @@ def mla_decode(
     if T == 0 or len(seq_lens) == 0:
         return
     # As in `TritonMLAImpl.forward_mqa`, each query becomes a request with a length of its own.
-    rows, ends = torch.arange(T, device=q.device), cu_seqlens[1:]
-    owner = (rows[:, None] >= ends).sum(1).clamp(max=len(seq_lens) - 1)
-    lengths = seq_lens[owner] - (ends[owner] - 1 - rows if causal else 0)
-    lengths = lengths.clamp(min=0).where(rows < ends[-1], 0).int()
-    splits = triton.next_power_of_2(max(1, block_table.shape[1] * P // KEYS_PER_SPLIT))
+    owner, lengths = one_query_each(T, cu_seqlens, seq_lens, causal)
+    splits = splits_for(block_table, P)
     parts = q.new_empty(T, H, splits, L + 1, dtype=torch.float32)
     decode_attention(
         q, cache[:, :, None], cache[:, :, None, :L], out, lse, block_table[owner], lengths, parts,
@@ -66,6 +63,19 @@ def draft_window_indices(
         indices, lengths, window, W, cu_seqlens, seq_lens, owner, valid, block_table, page_size,
         num_tokens=T, token_offset=0,
     )  # fmt: skip
+
+
+@vllm.as_on_a_device()
+def sparse_attention(
+    q: Tensor, cache: Tensor, indices: Tensor, sink: Tensor | None, scale: Tensor, out: Tensor,
+    *, softmax_scale: float,
+) -> None:  # fmt: skip
+    if is_fp8(cache):
+        raise Unsupported("its fp8 kernels read DeepSeek's own layout, with a scale for each block")
+    (T, W), D = indices.shape, q.shape[2]
+    if T:
+        lengths = indices.new_full([T], W)
+        attend_sparsely(q, as_rows(cache), indices, lengths, softmax_scale, D, D, 0, sink, out)
 
 
 def _capability(on: Tensor) -> tuple[int, int]:

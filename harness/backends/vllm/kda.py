@@ -3,7 +3,8 @@
 from torch import Tensor
 
 from harness import Unsupported
-from harness.backends.vendor import ON_AMD, on_dense_states
+from harness.backends.conventions import on_dense_states
+from harness.backends.vendor import ON_AMD
 from harness.backends.vllm.package import entry_point
 
 _KDA = f"models.kimi_k3.{'amd' if ON_AMD else 'nvidia'}.ops.third_party.kda"

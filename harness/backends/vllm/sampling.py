@@ -1,4 +1,4 @@
-"""The samplers of vLLM's two model runners, its top-k/top-p, and its drafter's inputs."""
+"""The samplers of vLLM's two model runners, its top-k/top-p, and its drafter's draws and inputs."""
 
 from types import SimpleNamespace
 
@@ -6,13 +6,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from harness.backends.conventions import markov_steps, tempered
 from harness.backends.vendor import EMULATED
 from harness.backends.vllm.package import entry_point
+from harness.backends.vllm_common import verify_packed
 
 _V2 = "v1.worker.gpu.spec_decode"
 verify_v1 = entry_point("v1.sample.rejection_sampler", "rejection_sample")
 verify_v2 = entry_point(f"{_V2}.rejection_sampler_utils", "rejection_sample")
 apply_top_k_top_p = entry_point("v1.sample.ops.topk_topp_triton", "apply_top_k_top_p_triton")
+gumbel_sample = entry_point("v1.worker.gpu.sample.gumbel", "gumbel_sample")
 prepare_inputs = entry_point(f"{_V2}.dflash.speculator", "prepare_dflash_inputs")
 if EMULATED:  # It asks vLLM's platform, which has found no GPU.
     _chip = torch.cuda.get_device_properties(0)
@@ -23,29 +26,10 @@ def rejection_sample_v1(
     draft_tokens: Tensor, num_draft: Tensor, draft_probs: Tensor | None, target_logits: Tensor,
     temperature: Tensor, seeds: Tensor, tokens: Tensor, count: Tensor,
 ) -> None:  # fmt: skip
-    (R, K), device = draft_tokens.shape, seeds.device
-    if R == 0:
-        return
-    generators = {r: torch.Generator(device).manual_seed(s) for r, s in enumerate(seeds.tolist())}
-    logits, greedy = _tempered(target_logits, temperature), temperature == 0
-    # The engine draws the bonus token beforehand, with its ordinary sampler.
-    last = logits[torch.arange(R, device=device), num_draft]
-    noise = torch.stack(
-        [row.exponential_(generator=generators[r]) for r, row in enumerate(last.clone())]
-    )
-    bonus = torch.where(greedy, last.argmax(-1), (last.softmax(-1) / noise).argmax(-1))
-    settings = SimpleNamespace(
-        temperature=temperature.contiguous(), generators=generators,
-        all_greedy=bool(greedy.all()), all_random=not greedy.any(),
+    verify_packed(
+        verify_v1, draft_tokens, num_draft, draft_probs, target_logits, temperature, seeds, tokens,
+        count,
     )  # fmt: skip
-    packed = torch.arange(K, device=device) < num_draft[:, None]
-    result = verify_v1(
-        draft_tokens[packed], num_draft.tolist(), K, num_draft.cumsum(0).int(),
-        None if draft_probs is None else draft_probs[packed], logits[:, :K][packed],
-        bonus[:, None], settings,
-    )  # fmt: skip
-    tokens.copy_(result)
-    count.copy_((result >= 0).sum(1))
 
 
 def rejection_sample_v2(
@@ -60,14 +44,34 @@ def rejection_sample_v2(
     # It takes the drafter's logits before the temperature, and the target's after it.
     heat = temperature.where(temperature > 0, 1)[:, None, None]
     result, emitted = verify_v2(
-        _tempered(target_logits, temperature)[packed],
+        tempered(target_logits, temperature)[packed],
         None if draft_probs is None else (draft_probs.log() * heat).contiguous(),
         F.pad(draft_tokens, (1, 0))[packed], F.pad((num_draft + 1).cumsum(0), (1, 0)).int(),
         place.long(), torch.arange(R, device=device).int(), request, place,
-        temperature.contiguous(), seeds.contiguous(), K,
+        temperature, seeds, K,
     )  # fmt: skip
     tokens.copy_(result)
     count.copy_(emitted)
+
+
+def markov_sample(
+    base_logits: Tensor, anchors: Tensor, w1: Tensor, w2: Tensor, d2t: Tensor | None,
+    temperature: Tensor, seeds: Tensor, tokens: Tensor, logits: Tensor, probs: Tensor,
+) -> None:  # fmt: skip
+    requests = torch.arange(len(seeds), device=seeds.device).int()
+
+    def draw(step: int, base: Tensor, bias: Tensor) -> Tensor:
+        # As in `DSparkSpeculator._sample_sequential`, which keeps logits in their own type.
+        corrected, at = base + bias, torch.full_like(seeds, step)
+        kept = corrected.new_empty(len(seeds), 1, len(w2))
+        column = gumbel_sample(
+            corrected, requests, temperature, seeds, at, apply_temperature=True, is_drafting=True,
+            logits_cache=kept, logits_cache_col=seeds.new_zeros(()),
+        )  # fmt: skip
+        logits[:, step] = kept[:, 0]
+        return column
+
+    markov_steps(draw, base_logits, anchors, w1, w2, d2t, temperature, tokens, logits, probs)
 
 
 def top_k_top_p(logits: Tensor, top_k: Tensor, top_p: Tensor, out: Tensor) -> None:
@@ -87,7 +91,7 @@ def draft_inputs(
     context_slots[int(lengths.sum()) :] = -1
     seq_lens[requests:] = 0
     if requests:
-        ones, unread = torch.ones_like(anchors.contiguous()), lambda like: like.new_empty(N * B + 1)
+        ones, unread = anchors.new_ones(N), lambda like: like.new_empty(N * B + 1)
         buffers = SimpleNamespace(
             input_ids=ids, positions=places, is_padding=unread(ids).bool(),
             query_start_loc=unread(ids), seq_lens=seq_lens,
@@ -104,7 +108,3 @@ def draft_inputs(
         )  # fmt: skip
     for output, flat in [(block_tokens, ids), (block_positions, places), (block_slots, slots)]:
         output.copy_(flat.view(N, B))
-
-
-def _tempered(logits: Tensor, temperature: Tensor) -> Tensor:
-    return logits.float() / temperature.where(temperature > 0, 1)[:, None, None]

@@ -1,0 +1,83 @@
+"""From our operations' conventions to those that several engines have in common."""
+
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from harness import Unsupported
+
+KEYS_PER_SPLIT = 512
+
+
+def on_dense_states(
+    chunked: Callable[[Tensor], tuple[Tensor, Tensor]],
+    state: Tensor,
+    slots: Tensor,
+    has_initial_state: Tensor,
+    live: Tensor,
+    out: Tensor,
+) -> None:
+    """Run a chunked kernel that knows no slots: it takes a state per sequence, and returns them."""
+    initial = state[slots].where((live & has_initial_state)[:, None, None, None], 0)
+    result, final = chunked(initial)
+    out[: result.shape[1]] = result[0]
+    state[slots[live]] = final[live].to(state.dtype)
+
+
+def one_query_each(
+    tokens: int, cu_seqlens: Tensor, seq_lens: Tensor, causal: bool
+) -> tuple[Tensor, Tensor]:
+    """For a decode kernel, each query is a request: its sequence, and how many keys it sees."""
+    rows, ends = torch.arange(tokens, device=seq_lens.device), cu_seqlens[1:]
+    owner = (rows[:, None] >= ends).sum(1).clamp(max=len(seq_lens) - 1)
+    lengths = seq_lens[owner] - (ends[owner] - 1 - rows if causal else 0)
+    return owner, lengths.clamp(min=0).where(rows < ends[-1], 0).int()
+
+
+def splits_for(block_table: Tensor, page_size: int) -> int:
+    """A power of two, by what the table can hold, so that no length is read on the host."""
+    return 1 << (max(1, block_table.shape[1] * page_size // KEYS_PER_SPLIT) - 1).bit_length()
+
+
+def slots_by_position(block_table: Tensor, page_size: int) -> Tensor:
+    offsets = torch.arange(page_size, dtype=block_table.dtype, device=block_table.device)
+    return (block_table[..., None] * page_size + offsets).flatten(1)
+
+
+def ragged(rows: Tensor, kept: Tensor) -> tuple[Tensor, Tensor]:
+    """The kept entries end to end, with the others after them, and where each row's begin."""
+    order = (~kept).flatten().argsort(stable=True)
+    return rows.flatten()[order], F.pad(kept.sum(1).cumsum(0), (1, 0)).int()
+
+
+def as_rows(cache: Tensor) -> Tensor:
+    """`[slots, 1, width]`, for a kernel that knows no pages."""
+    pages, page_size, width = cache.shape
+    if pages > 1 and page_size > 1 and cache.stride(0) != page_size * cache.stride(1):
+        raise Unsupported("it has one stride for all slots, so pages must follow each other")
+    return cache.view(pages * page_size, 1, width)
+
+
+def is_fp8(cache: Tensor) -> bool:
+    return cache.itemsize == 1
+
+
+def tempered(logits: Tensor, temperature: Tensor) -> Tensor:
+    return logits.float() / temperature.where(temperature > 0, 1)[:, None, None]
+
+
+def markov_steps(
+    draw: Callable[[int, Tensor, Tensor], Tensor], base_logits: Tensor, anchors: Tensor,
+    w1: Tensor, w2: Tensor, d2t: Tensor | None, temperature: Tensor, tokens: Tensor,
+    logits: Tensor, probs: Tensor,
+) -> None:  # fmt: skip
+    """The loop around an engine's `draw(step, base, bias)`, which also writes `logits[:, step]`."""
+    previous = anchors
+    for step, base in enumerate(base_logits.unbind(1)):
+        column = draw(step, base, F.linear(w1[previous], w2))
+        previous = tokens[:, step] = column if d2t is None else column + d2t[column]
+        probs[:, step] = torch.arange(len(w2), device=w2.device) == column[:, None]
+    # Engines keep the logits, and their verifiers take this softmax.
+    probs.copy_(tempered(logits, temperature).softmax(-1).where(temperature[:, None, None] > 0, probs))

@@ -1,0 +1,31 @@
+"""SGLang's Triton kernels, called as its engine calls them."""
+
+from collections.abc import Callable
+from typing import Any
+
+from harness import Backend
+from harness.backends.sglang import attention, kda, sampling
+from harness.backends.sglang.package import sglang
+from harness.backends.vendor import ON_AMD
+
+backend = Backend("sglang", platforms={"cuda", "rocm"}, known_failures="known.toml")
+
+
+def _bind(function: Callable[..., None], **declarations: Any) -> None:
+    backend.implements(function.__name__, **declarations)(sglang.as_on_a_device()(function))
+
+
+_bind(kda.kda_recurrent)
+_bind(kda.kda_prefill, capturable=False, clobbers={"v"})
+_bind(kda.causal_conv)
+_bind(kda.causal_conv_prefill, capturable=False)
+_bind(kda.gated_norm, clobbers={"x"})
+_bind(attention.mla_cache_write, null_slot=0)
+_bind(attention.mla_decode)
+_bind(attention.merge_attention)
+_bind(attention.draft_window_indices, capturable=False)
+if ON_AMD:
+    _bind(attention.sparse_attention)
+_bind(sampling.rejection_sample)
+_bind(sampling.top_k_top_p)
+_bind(sampling.markov_sample, capturable=False)

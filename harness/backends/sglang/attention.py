@@ -1,0 +1,102 @@
+"""SGLang's MLA cache write and decode, its merge, and DSpark's window."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from harness import Unsupported
+from harness.backends import conventions
+from harness.backends.conventions import as_rows, is_fp8
+from harness.backends.sglang.package import entry_point
+from harness.backends.vendor import ON_AMD
+
+_WINDOW = "speculative.dspark.dspark_attn_metadata"
+write_rows = entry_point("kvcache.mla_buffer", "set_mla_kv_buffer_triton")
+paged_layout = entry_point("kvcache.paged_rows", "paged_layout")
+gather_slots = entry_point("attention.kv_indices", "create_flashinfer_kv_indices_triton")
+decode_attention = entry_point("attention.decode_attention", "decode_attention_fwd")
+merge_state = entry_point("attention.merge_state", "merge_state_triton")
+WindowGather = entry_point(_WINDOW, "ComputeDsparkWindowGather")
+WindowIndices = entry_point(_WINDOW, "BuildDsparkSwaPageIndices")
+if ON_AMD:
+    attend_sparsely = entry_point(
+        "attention.dsv4.unified_kv_kernels.paged_decode", "sparse_attn_v4_paged_decode"
+    )
+
+
+def mla_cache_write(
+    latent: Tensor, k_rope: Tensor, cache: Tensor, slots: Tensor, scale: Tensor
+) -> None:
+    if is_fp8(cache):
+        raise Unsupported("its writers take no scale: the engine divides beforehand, in torch")
+    paged = cache[:, :, None]
+    rows = as_rows(cache) if paged_layout(paged) is None else paged
+    write_rows(rows, slots, latent[:, None], k_rope[:, None])
+
+
+def mla_decode(
+    q: Tensor, cache: Tensor, block_table: Tensor, cu_seqlens: Tensor, seq_lens: Tensor,
+    scale: Tensor, out: Tensor, lse: Tensor, *, softmax_scale: float, causal: bool,
+    max_query_len: int,
+) -> None:  # fmt: skip
+    (T, H, L), P = out.shape, cache.shape[1]
+    if is_fp8(cache) and torch.cuda.is_current_stream_capturing():
+        raise Unsupported("it takes an fp8 cache's scale as a number, which a graph would freeze")
+    if T == 0 or len(seq_lens) == 0:
+        return
+    owner, lengths = conventions.one_query_each(T, cu_seqlens, seq_lens, causal)
+    starts = F.pad(lengths.cumsum(0), (1, 0)).int()
+    slots = owner.new_empty(T * block_table.shape[1] * P)
+    gather_slots[(T,)](
+        block_table, owner, lengths, starts, None, slots, block_table.stride(0), ENTRY_PAGE_SIZE=P
+    )
+    splits, rows = conventions.splits_for(block_table, P), as_rows(cache)
+    parts, factor = lse.new_empty(T, H, splits, L), float(scale) if is_fp8(cache) else 1.0
+    decode_attention(
+        q, rows, rows[..., :L], out, starts, slots, parts, lse.new_empty(T, H, splits),
+        torch.full_like(lengths, splits), splits, softmax_scale, factor, factor, has_mla=True,
+        page_size=P, lse_out=lse,
+    )  # fmt: skip
+
+
+def merge_attention(
+    out_a: Tensor, lse_a: Tensor, out_b: Tensor, lse_b: Tensor, out: Tensor, lse: Tensor
+) -> None:
+    merge_state(out_a, lse_a, out_b, lse_b, out, lse)
+
+
+def draft_window_indices(
+    block_table: Tensor, cu_seqlens: Tensor, seq_lens: Tensor, indices: Tensor, lengths: Tensor,
+    *, window: int, page_size: int,
+) -> None:  # fmt: skip
+    # Its tables go by token. It takes blocks of one size, and knows no padding.
+    table, sizes = conventions.slots_by_position(block_table, page_size), cu_seqlens.diff()
+    indices.fill_(-1)
+    lengths.zero_()
+    for size in set(sizes[seq_lens > 0].tolist()) - {0}:
+        requests = ((sizes == size) & (seq_lens > 0)).nonzero()
+        steps = torch.arange(size, device=table.device)
+        positions, rows = seq_lens[requests] - size + steps, (cu_seqlens[requests] + steps).flatten()
+        found = WindowGather.execute(
+            seq_lens_casual=positions.flatten() + 1, block_size=size, swa_window=window,
+            req_pool_indices_repeated=requests.repeat_interleave(size),
+        )  # fmt: skip
+        result, lengths[rows] = WindowIndices.execute(
+            req_to_token=table, full_to_swa_mapping=torch.arange(int(table.max()) + 1).to(table),
+            req_pool_indices_per_request=found.req_pool_indices_per_request, offsets=found.offsets,
+            invalid=found.invalid, out_loc=table[requests, positions].flatten(),
+            context_lens=found.context_lens, block_size=size, swa_window=window,
+            page_index_aligned_size=indices.shape[1],
+        )  # fmt: skip
+        indices[rows] = result
+
+
+def sparse_attention(
+    q: Tensor, cache: Tensor, indices: Tensor, sink: Tensor | None, scale: Tensor, out: Tensor,
+    *, softmax_scale: float,
+) -> None:  # fmt: skip
+    if sink is None or is_fp8(cache) or q.dtype == torch.float32:
+        raise Unsupported("it needs a sink and 16-bit values, or fp8 with a scale for each block")
+    if len(q):
+        slots, starts = conventions.ragged(indices, indices >= 0)
+        out.copy_(attend_sparsely(q, as_rows(cache)[:, 0], slots, starts, sink, softmax_scale))

@@ -1,0 +1,63 @@
+"""Reach SGLang's kernels. It asks in many ways what it runs on, and on a CPU falls back to torch."""
+
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+
+from harness.backends.stand_ins import StandIns
+from harness.backends.vendor import EMULATED, ON_AMD, Package
+
+_NEVER = (
+    *("is_cpu", "is_mlu", "is_musa", "is_npu", "is_xpu", "is_gfx1250_supported"),
+    *("is_batch_invariant_mode_enabled", "can_use_set_mla_kv_buffer", "can_argmax"),
+)
+
+
+def _chip() -> Any:
+    return torch.cuda.get_device_properties(0)
+
+
+_WITHOUT_THE_ENGINE = StandIns(
+    own=("sglang",),
+    bare=("sglang", "sglang.kernels.ops", "sglang.srt.speculative"),
+    absent=(
+        "sglang.srt",
+        # These compile C++ on their first call.
+        *("sglang.kernels.jit", "sglang.kernels.ops.kvcache.set_mla_kv_buffer"),
+        *(f"sglang.kernels.ops.sampling.{name}" for name in ("argmax_jit", "topk")),
+        *(f"sglang.kernels.ops.speculative.{name}" for name in ("verify_sampling", "dflash_simulated_accept")),
+        "sglang.kernels.ops.quantization",
+    ),
+    real=("sglang.srt.environ", "sglang.srt.speculative.dflash_utils"),
+    values={
+        **dict.fromkeys(_NEVER, lambda *_: False),
+        "is_hip": lambda: ON_AMD,
+        "is_cuda": lambda: not ON_AMD,
+        "is_gfx95_supported": lambda: _chip().gcnArchName == "gfx950",
+        "is_fp8_fnuz": lambda: _chip().gcnArchName == "gfx942",
+        "is_sm90_supported": lambda: not ON_AMD and _chip().major == 9,
+        "is_arch_support_pdl": lambda: not ON_AMD and _chip().major >= 9,
+        "get_device_sm": lambda: _chip().major * 10 + _chip().minor,
+        "get_device_core_count": lambda *_: _chip().multi_processor_count,
+        "current_platform": SimpleNamespace(
+            capabilities=SimpleNamespace(supports_triton=True), is_out_of_tree=lambda: False
+        ),
+        "torch_release": torch.__version__,
+        "cdiv": lambda a, b: -(-a // b),
+        "ceil_align": lambda a, b: -(-a // b) * b,
+        "next_power_of_2": lambda n: 1 << max(n - 1, 0).bit_length(),
+    },
+)
+
+sglang = Package("sglang", "1.0.1", _WITHOUT_THE_ENGINE)
+
+
+def entry_point(module: str, name: str) -> Any:
+    return sglang.entry_point(f"sglang.kernels.ops.{module}", name)
+
+
+if EMULATED:
+    _Platform = sglang.entry_point("sglang.kernels.spec", "PlatformInfo")
+    _found = _Platform("hip") if ON_AMD else _Platform("cuda", _chip().major, _chip().minor)
+    _Platform.detect.__globals__["_DETECTED_PLATFORM"] = _found

@@ -1,0 +1,90 @@
+"""The samplers of SGLang's DSpark worker, and its top-k and top-p."""
+
+from types import SimpleNamespace
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from harness.backends.conventions import markov_steps
+from harness.backends.sglang.package import entry_point
+from harness.backends.vendor import EMULATED
+from reference.sampling import noise
+
+_ACCEPT = "speculative.dspark.dspark_accept"
+AcceptSampling = entry_point(_ACCEPT, "AcceptSampling")
+AcceptGreedy = entry_point(_ACCEPT, "AcceptGreedy")
+SelectMixed = entry_point(_ACCEPT, "SelectMixedAccept")
+MarkovStep = entry_point("speculative.dspark.markov_sample", "MarkovSampleStep")
+keep_top_k = entry_point("sampling.renorm_triton", "top_k_renorm_probs_triton")
+keep_top_p = entry_point("sampling.renorm_triton", "top_p_renorm_probs_triton")
+if EMULATED:  # It splits a large vocabulary over programs only on a device of this type.
+    _splits = entry_point("speculative.reject_sampling", "_should_split_final_sampling")
+    _splits.__globals__[_splits.__name__] = lambda requests, tiles, _: _splits(
+        requests, tiles, torch.device("cuda")
+    )
+
+
+def rejection_sample(
+    draft_tokens: Tensor, num_draft: Tensor, draft_probs: Tensor | None, target_logits: Tensor,
+    temperature: Tensor, seeds: Tensor, tokens: Tensor, count: Tensor,
+) -> None:  # fmt: skip
+    R, rows, V = target_logits.shape
+    if R == 0:
+        return
+    # The engine always has K drafts, and cuts the result short. Those that are missing here get
+    # q = 0, which it rejects, and replaces from p.
+    drafted = torch.arange(rows - 1, device=seeds.device) < num_draft[:, None]
+    drafts = draft_tokens.where(drafted, 0).long()
+    q = F.one_hot(drafts, V).float() if draft_probs is None else draft_probs
+    shared = {
+        "candidates": F.pad(drafts, (1, 0)),
+        "target_logits": target_logits.flatten(0, 1),
+        "verify_num_draft_tokens": rows,
+        "cutoff_verify_lens": num_draft + 1,
+    }
+    # As in `accept_draft_tokens`, for a mixed batch. A greedy request has a temperature of 1.
+    settings = SimpleNamespace(
+        temperatures=temperature.where(temperature > 0, 1)[:, None],
+        facts=SimpleNamespace(truncates=False, need_top_p=False),
+    )
+    coins = noise.uniform(seeds, noise.ACCEPT, rows)
+    sampled = AcceptSampling.execute(
+        **shared, draft_probs=q.where(drafted[..., None], 0), sampling_info=settings,
+        draft_input=None, gamma=rows - 1, uniform_samples=coins[:, 1:],
+        uniform_samples_final=coins[:, 0],
+    )  # fmt: skip
+    greedy = AcceptGreedy.execute(**shared)
+    chosen = SelectMixed.execute(
+        greedy_mask=temperature == 0, greedy_len=greedy[0], greedy_bonus=greedy[1],
+        greedy_trim=greedy[2], sampling_len=sampled[0], sampling_bonus=sampled[1],
+        sampling_trim=sampled[2],
+    )  # fmt: skip
+    accepted = chosen.correct_len[:, None].long()
+    tokens.copy_(F.pad(drafts, (0, 1)).scatter(1, accepted, chosen.bonus[:, None].long()))
+    count.copy_(chosen.correct_len + 1)
+
+
+def top_k_top_p(logits: Tensor, top_k: Tensor, top_p: Tensor, out: Tensor) -> None:
+    # Its kernels filter probabilities. The engine runs top-p first, which is another operation.
+    probs = keep_top_p(keep_top_k(logits.float().softmax(-1), top_k), top_p)
+    out.copy_(logits.where(probs > 0, -torch.inf))
+
+
+def markov_sample(
+    base_logits: Tensor, anchors: Tensor, w1: Tensor, w2: Tensor, d2t: Tensor | None,
+    temperature: Tensor, seeds: Tensor, tokens: Tensor, logits: Tensor, probs: Tensor,
+) -> None:  # fmt: skip
+    def draw(step: int, base: Tensor, bias: Tensor) -> Tensor:
+        # It has one key for a batch, and numbers the rows. So each seed needs a call of its own.
+        columns, kept = seeds.new_empty(len(seeds)), base.new_empty(base.shape)
+        for r, key in enumerate(seeds.tolist()):
+            row = slice(r, r + 1)
+            columns[row] = MarkovStep.execute(
+                base_logits=base[row], bias=bias[row], temperatures=temperature[row], key=key,
+                offset=seeds.new_zeros(1), step=step, step_dtype=base.dtype, logits_out=kept[row],
+            )  # fmt: skip
+        logits[:, step] = kept
+        return columns
+
+    markov_steps(draw, base_logits, anchors, w1, w2, d2t, temperature, tokens, logits, probs)

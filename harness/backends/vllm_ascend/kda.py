@@ -1,0 +1,83 @@
+"""vllm-ascend's kernels for a KDA layer."""
+
+from contextlib import nullcontext
+from types import SimpleNamespace
+
+from torch import Tensor
+
+from harness.backends.conventions import on_dense_states
+from harness.backends.vendor import EMULATED
+from harness.backends.vllm_ascend.package import entry_point
+
+_KDA = "ops.triton.kda.kda"
+fused_recurrent_kda = entry_point(_KDA, "fused_recurrent_kda_fwd")
+chunk_kda = entry_point(_KDA, "chunk_kda")
+softplus_gate = entry_point(_KDA, "fused_kda_gate")
+rms_norm_gated = entry_point(_KDA, "rms_norm_gated")
+conv_update = entry_point("ops.triton.mamba.causal_conv1d", "causal_conv1d_update_npu")
+if EMULATED:  # It selects its tensors' device through `torch.npu`.
+    _guard = entry_point("ops.triton.kda.utils", "input_guard").__globals__
+    _guard["torch"] = SimpleNamespace(
+        **vars(_guard["torch"]), npu=SimpleNamespace(device=nullcontext)
+    )
+
+
+def kda_recurrent(
+    q: Tensor, k: Tensor, v: Tensor, gate: Tensor, beta: Tensor, a_log: Tensor, dt_bias: Tensor,
+    state: Tensor, cu_seqlens: Tensor, state_indices: Tensor, num_accepted: Tensor, out: Tensor,
+    *, lower_bound: float | None,
+) -> None:  # fmt: skip
+    if len(q) == 0:
+        return
+    # Only this inner function takes accepted counts. Its own caller makes these five contiguous.
+    inputs = (q, k, v, _decay(gate, a_log, dt_bias, lower_bound), beta.float().sigmoid())
+    result, _ = fused_recurrent_kda(
+        *(x[None].contiguous() for x in inputs), k.shape[2] ** -0.5, state, cu_seqlens=cu_seqlens,
+        ssm_state_indices=state_indices, num_accepted_tokens=num_accepted,
+        use_qk_l2norm_in_kernel=True,
+    )  # fmt: skip
+    out.copy_(result[0])
+
+
+def kda_prefill(
+    q: Tensor, k: Tensor, v: Tensor, gate: Tensor, beta: Tensor, a_log: Tensor, dt_bias: Tensor,
+    state: Tensor, cu_seqlens: Tensor, state_indices: Tensor, has_initial_state: Tensor,
+    out: Tensor, *, lower_bound: float | None,
+) -> None:  # fmt: skip
+    def chunked(initial: Tensor) -> tuple[Tensor, Tensor]:
+        return chunk_kda(
+            q[None], k[None], v[None], _decay(gate, a_log, dt_bias, lower_bound)[None],
+            beta[None].float().sigmoid(), initial_state=initial, output_final_state=True,
+            use_qk_l2norm_in_kernel=True, cu_seqlens=cu_seqlens,
+        )  # fmt: skip
+
+    live = (cu_seqlens.diff() > 0) & (state_indices > 0)
+    if live.any():
+        on_dense_states(chunked, state, state_indices, has_initial_state, live, out)
+
+
+def causal_conv(
+    x: Tensor, weight: Tensor, state: Tensor, cu_seqlens: Tensor, state_indices: Tensor,
+    num_accepted: Tensor, out: Tensor,
+) -> None:  # fmt: skip
+    # The engine's pool has its channels last. So does this copy of our plain one. A view goes as is.
+    pool = state.mT.contiguous().mT if state.is_contiguous() else state
+    result = conv_update(
+        x, pool, weight, activation="silu", conv_state_indices=state_indices,
+        num_accepted_tokens=num_accepted, query_start_loc=cu_seqlens,
+        max_query_len=state.shape[2] - 2,
+    )  # fmt: skip
+    out.copy_(result)
+    if pool is not state:
+        state.copy_(pool)
+
+
+def gated_norm(x: Tensor, gate: Tensor, weight: Tensor, out: Tensor, *, eps: float) -> None:
+    out.copy_(rms_norm_gated(x, gate, weight, None, activation="sigmoid", eps=eps))
+
+
+def _decay(gate: Tensor, a_log: Tensor, dt_bias: Tensor, lower_bound: float | None) -> Tensor:
+    """Its kernels take the gate activated, and it has a kernel only for the softplus form."""
+    if lower_bound is None:
+        return softplus_gate(gate.flatten(1), a_log, gate.shape[2], g_bias=dt_bias.flatten())
+    return lower_bound * (a_log.exp()[:, None] * (gate + dt_bias)).sigmoid()

@@ -1,0 +1,49 @@
+"""Reach the kernels of vLLM's Ascend plugin."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+from typing import Any
+
+from harness.backends.vendor import EMULATED, Package
+from harness.backends.vllm_common import WITHOUT_VLLM
+
+VECTOR_CORES = 40
+
+# The engine's defaults, with which rejection sampling is exact.
+SETTINGS = SimpleNamespace(
+    enable_reduce_sample=False,
+    rejection_sampler_config=SimpleNamespace(
+        enable_block_verify=False,
+        enable_entropy_verify=False,
+        posterior_threshold=0.95,
+        posterior_alpha=0.4,
+    ),
+)
+
+_WITHOUT_THE_ENGINE = replace(
+    WITHOUT_VLLM,
+    own=("vllm", "vllm_ascend"),
+    bare=(*WITHOUT_VLLM.bare, "vllm_ascend", "vllm_ascend.ops"),
+    absent=(
+        *WITHOUT_VLLM.absent,
+        *("torch_npu", "vllm.distributed"),
+        *(f"vllm_ascend.{name}" for name in ("ascend_config", "sample.penalties", "utils")),
+    ),
+)
+
+ascend = Package("vllm-ascend", "0.23.0", _WITHOUT_THE_ENGINE)
+
+
+def entry_point(module: str, name: str) -> Any:
+    """A function that reads the engine's settings, which only an engine makes, gets `SETTINGS`."""
+    function = ascend.entry_point(f"vllm_ascend.{module}", name)
+    if "get_ascend_config" in function.__globals__:
+        function.__globals__["get_ascend_config"] = lambda: SETTINGS
+    return function
+
+
+_count_cores = entry_point("ops.triton.triton_utils", "init_device_properties_triton")
+if EMULATED:
+    _count_cores.__globals__["_NUM_VECTORCORE"] = VECTOR_CORES
+else:
+    _count_cores()
