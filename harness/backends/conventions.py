@@ -26,12 +26,17 @@ def on_dense_states(
     state[slots[live]] = final[live].to(state.dtype)
 
 
+def owners(rows: Tensor, cu_seqlens: Tensor) -> Tensor:
+    """Each packed row's sequence. Padding rows get the last."""
+    return (rows[:, None] >= cu_seqlens[1:]).sum(1).clamp(max=len(cu_seqlens) - 2)
+
+
 def one_query_each(
     tokens: int, cu_seqlens: Tensor, seq_lens: Tensor, causal: bool
 ) -> tuple[Tensor, Tensor]:
     """For a decode kernel, each query is a request: its sequence, and how many keys it sees."""
     rows, ends = torch.arange(tokens, device=seq_lens.device), cu_seqlens[1:]
-    owner = (rows[:, None] >= ends).sum(1).clamp(max=len(seq_lens) - 1)
+    owner = owners(rows, cu_seqlens)
     lengths = seq_lens[owner] - (ends[owner] - 1 - rows if causal else 0)
     return owner, lengths.clamp(min=0).where(rows < ends[-1], 0).int()
 
@@ -64,6 +69,15 @@ def is_fp8(cache: Tensor) -> bool:
     return cache.itemsize == 1
 
 
+def clear_empty_blocks(
+    lengths: Tensor, tokens: Tensor, positions: Tensor, slots: Tensor, seq_lens: Tensor
+) -> None:
+    """What `draft_inputs` gives an empty sequence, for an engine that has none."""
+    empty = lengths == 0
+    for output, value in [(tokens, 0), (positions, 0), (slots, -1), (seq_lens[:, None], 0)]:
+        output.masked_fill_(empty[:, None], value)
+
+
 def tempered(logits: Tensor, temperature: Tensor) -> Tensor:
     return logits.float() / temperature.where(temperature > 0, 1)[:, None, None]
 
@@ -80,4 +94,5 @@ def markov_steps(
         previous = tokens[:, step] = column if d2t is None else column + d2t[column]
         probs[:, step] = torch.arange(len(w2), device=w2.device) == column[:, None]
     # Engines keep the logits, and their verifiers take this softmax.
-    probs.copy_(tempered(logits, temperature).softmax(-1).where(temperature[:, None, None] > 0, probs))
+    soft = tempered(logits, temperature).softmax(-1)
+    probs.copy_(soft.where(temperature[:, None, None] > 0, probs))

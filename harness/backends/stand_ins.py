@@ -88,5 +88,8 @@ class _MadeUp(type):
     def __call__(cls, *args: Any, **kwargs: Any) -> "_MadeUp":
         return cls
 
+    def __getitem__(cls, parameters: Any) -> "_MadeUp":
+        return cls
+
     def __bool__(cls) -> NoReturn:
         raise ImportError(f"`{cls.__name__}` decides a branch, but has only a stand-in")

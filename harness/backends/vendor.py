@@ -5,6 +5,7 @@ import importlib.metadata
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from operator import attrgetter
 from typing import Any
 from unittest.mock import patch
 
@@ -18,6 +19,10 @@ from harness.errors import BadInput
 INTERPRETED: bool = triton.knobs.runtime.interpret
 EMULATED = isinstance(triton.runtime.driver.active, StandIn)  # interpreted, or only compiled
 ON_AMD: bool = triton.runtime.driver.active.get_current_target().backend == "hip"
+
+
+def chip() -> Any:
+    return torch.cuda.get_device_properties(0)
 
 
 class Package:
@@ -38,7 +43,7 @@ class Package:
             with ExitStack() as stack:
                 if EMULATED:
                     stack.enter_context(self.stand_ins.active())
-                return getattr(importlib.import_module(module), name)
+                return attrgetter(name)(importlib.import_module(module))
         except (ImportError, AttributeError) as error:
             raise BadInput(
                 f"cannot get {module}.{name} from {self.name} {self.version}: {error}. "

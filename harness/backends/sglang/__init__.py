@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from harness import Backend
-from harness.backends.sglang import attention, kda, sampling
+from harness.backends.sglang import attention, inputs, kda, sampling
 from harness.backends.sglang.package import sglang
 from harness.backends.vendor import ON_AMD
 
@@ -29,3 +29,4 @@ if ON_AMD:
 _bind(sampling.rejection_sample)
 _bind(sampling.top_k_top_p)
 _bind(sampling.markov_sample, capturable=False)
+_bind(inputs.draft_inputs, capturable=False)

@@ -8,7 +8,7 @@ from harness import Unsupported
 from harness.backends import conventions
 from harness.backends.conventions import as_rows, is_fp8
 from harness.backends.sglang.package import entry_point
-from harness.backends.vendor import ON_AMD
+from harness.backends.vendor import EMULATED, ON_AMD, chip
 
 _WINDOW = "speculative.dspark.dspark_attn_metadata"
 write_rows = entry_point("kvcache.mla_buffer", "set_mla_kv_buffer_triton")
@@ -22,6 +22,8 @@ if ON_AMD:
     attend_sparsely = entry_point(
         "attention.dsv4.unified_kv_kernels.paged_decode", "sparse_attn_v4_paged_decode"
     )
+if ON_AMD and EMULATED:  # It asks AITER, which would ask the driver.
+    attend_sparsely.__globals__["_cu_count"] = lambda: chip().multi_processor_count
 
 
 def mla_cache_write(
@@ -40,6 +42,8 @@ def mla_decode(
     max_query_len: int,
 ) -> None:  # fmt: skip
     (T, H, L), P = out.shape, cache.shape[1]
+    if q.shape[2] not in (288, 576):
+        raise Unsupported("it tells the latent from the rotary part only in entries of 288 or 576")
     if is_fp8(cache) and torch.cuda.is_current_stream_capturing():
         raise Unsupported("it takes an fp8 cache's scale as a number, which a graph would freeze")
     if T == 0 or len(seq_lens) == 0:

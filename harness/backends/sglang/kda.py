@@ -5,6 +5,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from harness.backends.conventions import owners
 from harness.backends.sglang.package import entry_point
 
 _CONV = "mamba.causal_conv1d_triton"
@@ -85,7 +86,7 @@ def causal_conv(
         intermediate_state_indices=rows,
     )  # fmt: skip
     tokens = torch.arange(T, device=x.device)
-    owner = (tokens[:, None] >= cu_seqlens[1:]).sum(1).clamp(max=N - 1)
+    owner = owners(tokens, cu_seqlens)
     out.copy_(result.mT[owner, (tokens - cu_seqlens[owner]).clamp(max=W - 1)])
     new.copy_(new.where(columns < lengths[:, None, None] + 2, old))
     commit(state[None], new[None, :, None], state_indices, (lengths > 0).int() - 1)

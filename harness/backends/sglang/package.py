@@ -6,17 +6,12 @@ from typing import Any
 import torch
 
 from harness.backends.stand_ins import StandIns
-from harness.backends.vendor import EMULATED, ON_AMD, Package
+from harness.backends.vendor import EMULATED, ON_AMD, Package, chip
 
 _NEVER = (
     *("is_cpu", "is_mlu", "is_musa", "is_npu", "is_xpu", "is_gfx1250_supported"),
     *("is_batch_invariant_mode_enabled", "can_use_set_mla_kv_buffer", "can_argmax"),
 )
-
-
-def _chip() -> Any:
-    return torch.cuda.get_device_properties(0)
-
 
 _WITHOUT_THE_ENGINE = StandIns(
     own=("sglang",),
@@ -34,12 +29,12 @@ _WITHOUT_THE_ENGINE = StandIns(
         **dict.fromkeys(_NEVER, lambda *_: False),
         "is_hip": lambda: ON_AMD,
         "is_cuda": lambda: not ON_AMD,
-        "is_gfx95_supported": lambda: _chip().gcnArchName == "gfx950",
-        "is_fp8_fnuz": lambda: _chip().gcnArchName == "gfx942",
-        "is_sm90_supported": lambda: not ON_AMD and _chip().major == 9,
-        "is_arch_support_pdl": lambda: not ON_AMD and _chip().major >= 9,
-        "get_device_sm": lambda: _chip().major * 10 + _chip().minor,
-        "get_device_core_count": lambda *_: _chip().multi_processor_count,
+        "is_gfx95_supported": lambda: chip().gcnArchName == "gfx950",
+        "is_fp8_fnuz": lambda: chip().gcnArchName == "gfx942",
+        "is_sm90_supported": lambda: not ON_AMD and chip().major == 9,
+        "is_arch_support_pdl": lambda: not ON_AMD and chip().major >= 9,
+        "get_device_sm": lambda: chip().major * 10 + chip().minor,
+        "get_device_core_count": lambda *_: chip().multi_processor_count,
         "current_platform": SimpleNamespace(
             capabilities=SimpleNamespace(supports_triton=True), is_out_of_tree=lambda: False
         ),
@@ -59,5 +54,5 @@ def entry_point(module: str, name: str) -> Any:
 
 if EMULATED:
     _Platform = sglang.entry_point("sglang.kernels.spec", "PlatformInfo")
-    _found = _Platform("hip") if ON_AMD else _Platform("cuda", _chip().major, _chip().minor)
+    _found = _Platform("hip") if ON_AMD else _Platform("cuda", chip().major, chip().minor)
     _Platform.detect.__globals__["_DETECTED_PLATFORM"] = _found

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from harness.backends.conventions import markov_steps, tempered
-from harness.backends.vendor import EMULATED
+from harness.backends.vendor import EMULATED, chip
 from harness.backends.vllm.package import entry_point
 from harness.backends.vllm_common import verify_packed
 
@@ -18,8 +18,7 @@ apply_top_k_top_p = entry_point("v1.sample.ops.topk_topp_triton", "apply_top_k_t
 gumbel_sample = entry_point("v1.worker.gpu.sample.gumbel", "gumbel_sample")
 prepare_inputs = entry_point(f"{_V2}.dflash.speculator", "prepare_dflash_inputs")
 if EMULATED:  # It asks vLLM's platform, which has found no GPU.
-    _chip = torch.cuda.get_device_properties(0)
-    apply_top_k_top_p.__globals__["num_compute_units"] = lambda _: _chip.multi_processor_count
+    apply_top_k_top_p.__globals__["num_compute_units"] = lambda _: chip().multi_processor_count
 
 
 def rejection_sample_v1(

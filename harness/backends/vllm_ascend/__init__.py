@@ -1,7 +1,7 @@
 """The Triton and torch code of vLLM's Ascend plugin (the vllm-ascend package)."""
 
 from harness import Backend
-from harness.backends.vllm_ascend import kda, sampling
+from harness.backends.vllm_ascend import attention, kda, sampling
 
 backend = Backend("vllm-ascend", platforms={"npu"}, known_failures="known.toml")
 backend.implements("kda_recurrent", null_slot=0)(kda.kda_recurrent)
@@ -10,3 +10,6 @@ backend.implements("causal_conv", clobbers={"x"})(kda.causal_conv)
 backend.implements("gated_norm", clobbers={"x"})(kda.gated_norm)
 backend.implements("rejection_sample", capturable=False)(sampling.rejection_sample)
 backend.implements("top_k_top_p", clobbers={"logits"})(sampling.top_k_top_p)
+backend.implements("merge_attention")(attention.merge_attention)
+backend.implements("context_shard")(attention.context_shard)
+backend.implements("draft_inputs", capturable=False)(attention.draft_inputs)

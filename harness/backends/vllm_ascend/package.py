@@ -28,6 +28,9 @@ _WITHOUT_THE_ENGINE = replace(
         *WITHOUT_VLLM.absent,
         *("torch_npu", "vllm.distributed"),
         *(f"vllm_ascend.{name}" for name in ("ascend_config", "sample.penalties", "utils")),
+        *(f"vllm_ascend.{name}" for name in ("core", "device", "distributed", "quantization")),
+        *(f"vllm_ascend.attention.{name}" for name in ("abstract", "attention_v1", "utils")),
+        *(f"vllm_ascend.{name}" for name in ("memcache_comm_fence", "ops.linear", "ops.rope_dsv4")),
     ),
 )
 

@@ -1,0 +1,66 @@
+"""vllm-ascend's context parallelism, which is in torch, and its drafter's inputs."""
+
+from types import SimpleNamespace
+from unittest.mock import patch
+
+import torch
+from torch import Tensor
+
+from harness import Unsupported
+from harness.backends.conventions import clear_empty_blocks, owners
+from harness.backends.vllm_ascend.package import ascend, entry_point
+
+_PARALLEL = "attention.context_parallel"
+merge = entry_point(f"{_PARALLEL}.common_cp", "_update_out_and_lse")
+shard = entry_point(f"{_PARALLEL}.dsa_cp", "AscendDSACPMetadataBuilder._build_local_token_metadata")
+expand_inputs = ascend.entry_point(
+    "vllm_ascend.ops.triton.spec_decode.utils", "copy_and_expand_dflash_inputs_kernel_single_grid"
+)
+
+
+def merge_attention(
+    out_a: Tensor, lse_a: Tensor, out_b: Tensor, lse_b: Tensor, out: Tensor, lse: Tensor
+) -> None:
+    merged, total = merge(torch.stack([out_a, out_b]), torch.stack([lse_a, lse_b])[..., None])
+    out.copy_(merged)
+    lse.copy_(total[..., 0])
+
+
+def context_shard(
+    cu_seqlens: Tensor, seq_lens: Tensor, rank_cu_seqlens: Tensor, rank_seq_lens: Tensor,
+    *, tokens: int, rank: int, ranks: int, causal: bool,
+) -> None:  # fmt: skip
+    if not causal:
+        raise Unsupported("it gives only causal lengths")
+    group = SimpleNamespace(world_size=ranks, rank_in_group=rank)
+    with patch.dict(shard.__globals__, get_tp_group=lambda: group):
+        shard(
+            None, len(seq_lens), tokens, None, cu_seqlens, seq_lens, False, rank_cu_seqlens,
+            rank_seq_lens,
+        )  # fmt: skip
+
+
+def draft_inputs(
+    positions: Tensor, cu_seqlens: Tensor, num_rejected: Tensor, anchors: Tensor,
+    block_table: Tensor, context_slots: Tensor, block_tokens: Tensor, block_positions: Tensor,
+    block_slots: Tensor, seq_lens: Tensor, *, mask_token: int, page_size: int,
+) -> None:  # fmt: skip
+    (N, B), lengths, T = block_tokens.shape, cu_seqlens.diff(), int(cu_seqlens[-1])
+    context_slots.fill_(-1)
+    if T:
+        # It copies the context's slots from the target's batch, and is given the target's lengths.
+        rows = torch.arange(T, device=positions.device)
+        owner, at = owners(rows, cu_seqlens), positions[:T]
+        slots = block_table[owner, at // page_size] * page_size + at % page_size
+        slots = slots.where(rows < (cu_seqlens[1:] - num_rejected)[owner], -1)
+        ends = positions[(cu_seqlens[1:] - 1).clamp(min=0)] + 1
+        flat = [x.new_empty(N * B) for x in (block_tokens, block_positions, block_slots)]
+        expand_inputs[(1,)](
+            anchors, positions, slots, flat[0], at.new_empty(T), flat[1], context_slots, flat[2],
+            at.new_empty(N * B), block_table, block_table.stride(0), cu_seqlens, ends, num_rejected,
+            mask_token, page_size, B, B - 1, T, int(owner[-1]) + 1, HAS_NUM_REJECTED=True,
+        )  # fmt: skip
+        for output, result in zip((block_tokens, block_positions, block_slots), flat, strict=True):
+            output.copy_(result.view(N, B))
+        seq_lens.copy_(ends - num_rejected + B)
+    clear_empty_blocks(lengths, block_tokens, block_positions, block_slots, seq_lens)
