@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from harness import Unsupported
+from harness.backends.vendor import chip
 
 KEYS_PER_SPLIT = 512
 
@@ -47,8 +48,9 @@ def splits_for(block_table: Tensor, page_size: int) -> int:
 
 
 def slots_by_position(block_table: Tensor, page_size: int) -> Tensor:
+    """The table of an engine that has an entry for each token, laid out as it keeps it."""
     offsets = torch.arange(page_size, dtype=block_table.dtype, device=block_table.device)
-    return (block_table[..., None] * page_size + offsets).flatten(1)
+    return (block_table[..., None] * page_size + offsets).flatten(1).contiguous()
 
 
 def ragged(rows: Tensor, kept: Tensor) -> tuple[Tensor, Tensor]:
@@ -67,6 +69,23 @@ def as_rows(cache: Tensor) -> Tensor:
 
 def is_fp8(cache: Tensor) -> bool:
     return cache.itemsize == 1
+
+
+def cache_type_name(cache: Tensor) -> str:
+    """vLLM's `kv_cache_dtype`. Its "fp8" is the chip's own kind of e4m3."""
+    if cache.dtype == torch.float8_e5m2:
+        return "fp8_e5m2"
+    if is_fp8(cache) and (cache.dtype == torch.float8_e4m3fnuz) != _has_fnuz():
+        raise Unsupported("it writes the chip's own kind of e4m3")
+    return "fp8" if is_fp8(cache) else "auto"
+
+
+def _has_fnuz() -> bool:
+    return getattr(chip(), "gcnArchName", "").startswith("gfx942")
+
+
+def as_bytes_if_fp8(cache: Tensor) -> Tensor:
+    return cache.view(torch.uint8) if is_fp8(cache) else cache
 
 
 def clear_empty_blocks(

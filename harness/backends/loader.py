@@ -27,10 +27,21 @@ class BuiltIn:
     platforms: tuple[str, ...] = PLATFORMS
     default_on: tuple[str, ...] = ()
     source: str | None = None  # in `harness.backends`, if it is not `NAME:backend`
+    needs_device: bool = False
 
 
 def _vendor(*modules: str) -> dict[str, str]:
     return _TRITON | dict.fromkeys(modules, "make vendors")
+
+
+def _compiled(whose: str, package: str, platforms: tuple[str, ...]) -> BuiltIn:
+    return BuiltIn(
+        f"{whose} compiled operators. Not yet run: they need a device",
+        _vendor(package),
+        platforms,
+        source=f"{package}.compiled:backend",
+        needs_device=True,
+    )
 
 
 BUILT_IN = {
@@ -45,6 +56,12 @@ BUILT_IN = {
     ),
     "fla": BuiltIn("flash-linear-attention's kernels", _vendor("fla"), _GPUS),
     "sglang": BuiltIn("SGLang's kernels", _vendor("sglang", "msgspec"), _GPUS),
+    "sglang-fp8": BuiltIn(
+        "SGLang's MLA decode on an fp8 cache, which computes in fp8",
+        _vendor("sglang", "msgspec"),
+        _GPUS,
+        source="sglang:in_fp8",
+    ),
     "aiter": BuiltIn("AMD's AITER, in Triton", _vendor("aiter"), ("rocm",)),
     "vllm-ascend": BuiltIn(
         "the kernels of vLLM's Ascend plugin",
@@ -52,6 +69,10 @@ BUILT_IN = {
         ("npu",),
         source="vllm_ascend:backend",
     ),
+    "vllm-compiled": _compiled("vLLM's", "vllm", _GPUS),
+    "sglang-compiled": _compiled("SGLang's", "sglang", ("cuda",)),
+    "aiter-compiled": _compiled("AITER's", "aiter", ("rocm",)),
+    "vllm-ascend-compiled": _compiled("Ascend's", "vllm_ascend", ("npu",)),
 }
 
 
@@ -120,6 +141,11 @@ def _require_available(name: str, platform: str) -> None:
             raise Unavailable(f"backend {name!r} needs {module}, which is missing. Run `{remedy}`.")
     if platform not in BUILT_IN[name].platforms:
         raise OtherPlatform(name, list(BUILT_IN[name].platforms))
+    if BUILT_IN[name].needs_device:
+        from harness.backends.vendor import EMULATED  # late, since it imports Triton
+
+        if EMULATED:
+            raise Unavailable(f"backend {name!r} is compiled code, which cannot be emulated.")
 
 
 def _import_module(name: str) -> ModuleType:

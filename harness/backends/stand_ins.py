@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
@@ -25,6 +25,7 @@ class StandIns:
     absent: tuple[str, ...] = ()  # modules that are made up
     real: tuple[str, ...] = ()  # exceptions to `absent`
     values: Mapping[str, Any] = field(default_factory=dict)  # what any made-up module has
+    in_torch: Mapping[str, Any] = field(default_factory=dict)  # what a device's torch would have
     environment: Mapping[str, str] = field(default_factory=dict)
 
     @contextmanager
@@ -35,7 +36,7 @@ class StandIns:
         sys.modules.update(missing)
         sys.meta_path.insert(0, self)
         try:
-            with patch.dict(os.environ, self.environment):
+            with patch.dict(os.environ, self.environment), _added_to_torch(self.in_torch):
                 yield
         finally:
             sys.meta_path.remove(self)
@@ -67,6 +68,10 @@ class StandIns:
     def _loaded(self, others: tuple[str, ...]) -> list[str]:
         names = [name for name in sys.modules if name.startswith(others + self.absent)]
         return [name for name in names if _is_under(name, others) or self._is_absent(name)]
+
+
+def _added_to_torch(attributes: Mapping[str, Any]) -> AbstractContextManager[object]:
+    return patch.multiple("torch", create=True, **attributes) if attributes else nullcontext()
 
 
 def _is_under(name: str, packages: tuple[str, ...]) -> bool:

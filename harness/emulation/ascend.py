@@ -1,5 +1,6 @@
-"""What kernels for Ascend's Triton use and today's Triton lacks: block pointers, and its own ops."""
+"""What Ascend's Triton has and the stock one lacks: block pointers, any block size, its own ops."""
 
+import math
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial, reduce
@@ -10,7 +11,7 @@ from unittest.mock import patch
 import triton.language as tl
 from triton.runtime.interpreter import TensorHandle
 
-from harness.emulation.language import semantic
+from harness.emulation.language import builder, semantic
 from harness.errors import CannotEmulate
 
 _patches = ExitStack()
@@ -29,6 +30,13 @@ def switch(*, on: bool) -> None:
         **{name: partial(_refuse, name) for name in ("insert_slice", "extract_slice")},
     }
     _patches.enter_context(patch.multiple(tl, create=True, **added))
+    _patches.enter_context(patch.object(tl.core, "validate_block_shape", math.prod))
+    _patches.enter_context(patch.object(semantic, "arange", _arange))
+
+
+def _arange(start: int, end: int) -> tl.tensor:
+    kind = tl.block_type(tl.int32, [end - start])
+    return tl.tensor(builder.create_make_range(kind.to_ir(builder), start, end), kind)
 
 
 @dataclass(frozen=True)

@@ -70,6 +70,7 @@ def _answer_for_torch(driver: StandIn, arch: str) -> None:
         shared_memory_per_block_optin=driver.shared_memory,
         warp_size=driver.target.warp_size,
     )
+    vars(torch._C).update(_cuda_getCurrentRawStream=driver.get_current_stream)
     vars(torch.cuda).update(
         current_device=lambda: 0,
         get_device_name=lambda device=None: chip.name,

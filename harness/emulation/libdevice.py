@@ -45,9 +45,11 @@ def install() -> None:
             module = importlib.import_module(f"triton.language.extra.{path}")
         except ImportError:  # A vendor's build of Triton may have only its own.
             continue
-        for name, _ in inspect.getmembers(module, inspect.isfunction):
-            if not name.startswith("_"):
-                setattr(module, name, _stand_in(name))
+        # Triton loads each vendor's package twice: `tl.extra.cuda` is not what an import gives.
+        for copy in {module, getattr(tl.extra, path, module)}:
+            for name, _ in inspect.getmembers(copy, inspect.isfunction):
+                if not name.startswith("_"):
+                    setattr(copy, name, _stand_in(name))
 
 
 def _stand_in(name: str) -> Callable[..., Any]:

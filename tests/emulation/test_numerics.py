@@ -168,6 +168,11 @@ def test_libdevice(name):
     torch.testing.assert_close(got, getattr(torch, name)(x))
 
 
+def test_a_vendors_extras_work_as_attributes_of_the_language():
+    x = torch.rand(64)
+    assert torch.equal(emulated(lambda a, b: (tl.extra.cuda.gdc_wait(), a)[1], x), x)
+
+
 @pytest.mark.parametrize(
     "function",
     [

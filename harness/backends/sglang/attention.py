@@ -1,5 +1,9 @@
 """SGLang's MLA cache write and decode, its merge, and DSpark's window."""
 
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -36,7 +40,7 @@ def mla_cache_write(
     write_rows(rows, slots, latent[:, None], k_rope[:, None])
 
 
-def mla_decode(
+def decode(
     q: Tensor, cache: Tensor, block_table: Tensor, cu_seqlens: Tensor, seq_lens: Tensor,
     scale: Tensor, out: Tensor, lse: Tensor, *, softmax_scale: float, causal: bool,
     max_query_len: int,
@@ -44,8 +48,6 @@ def mla_decode(
     (T, H, L), P = out.shape, cache.shape[1]
     if q.shape[2] not in (288, 576):
         raise Unsupported("it tells the latent from the rotary part only in entries of 288 or 576")
-    if is_fp8(cache) and torch.cuda.is_current_stream_capturing():
-        raise Unsupported("it takes an fp8 cache's scale as a number, which a graph would freeze")
     if T == 0 or len(seq_lens) == 0:
         return
     owner, lengths = conventions.one_query_each(T, cu_seqlens, seq_lens, causal)
@@ -61,6 +63,18 @@ def mla_decode(
         torch.full_like(lengths, splits), splits, softmax_scale, factor, factor, has_mla=True,
         page_size=P, lse_out=lse,
     )  # fmt: skip
+
+
+def mla_decode_for(*, fp8: bool) -> Callable[..., None]:
+    """With an fp8 cache it rounds q and the weights to that type too, which takes another bound."""
+
+    @wraps(decode)
+    def mla_decode(q: Tensor, cache: Tensor, *args: Any, **kwargs: Any) -> None:
+        if is_fp8(cache) != fp8:
+            raise Unsupported(f"this cache is for `--backend sglang{'' if fp8 else '-fp8'}`")
+        decode(q, cache, *args, **kwargs)
+
+    return mla_decode
 
 
 def merge_attention(

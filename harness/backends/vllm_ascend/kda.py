@@ -1,13 +1,9 @@
 """vllm-ascend's kernels for a KDA layer."""
 
-from contextlib import nullcontext
-from types import SimpleNamespace
-
 from torch import Tensor
 
 from harness.backends.conventions import on_dense_states
-from harness.backends.vendor import EMULATED
-from harness.backends.vllm_ascend.package import entry_point
+from harness.backends.vllm_ascend.package import ascend, entry_point
 
 _KDA = "ops.triton.kda.kda"
 fused_recurrent_kda = entry_point(_KDA, "fused_recurrent_kda_fwd")
@@ -15,11 +11,6 @@ chunk_kda = entry_point(_KDA, "chunk_kda")
 softplus_gate = entry_point(_KDA, "fused_kda_gate")
 rms_norm_gated = entry_point(_KDA, "rms_norm_gated")
 conv_update = entry_point("ops.triton.mamba.causal_conv1d", "causal_conv1d_update_npu")
-if EMULATED:  # It selects its tensors' device through `torch.npu`.
-    _guard = entry_point("ops.triton.kda.utils", "input_guard").__globals__
-    _guard["torch"] = SimpleNamespace(
-        **vars(_guard["torch"]), npu=SimpleNamespace(device=nullcontext)
-    )
 
 
 def kda_recurrent(
@@ -39,6 +30,7 @@ def kda_recurrent(
     out.copy_(result[0])
 
 
+@ascend.as_on_a_device()
 def kda_prefill(
     q: Tensor, k: Tensor, v: Tensor, gate: Tensor, beta: Tensor, a_log: Tensor, dt_bias: Tensor,
     state: Tensor, cu_seqlens: Tensor, state_indices: Tensor, has_initial_state: Tensor,

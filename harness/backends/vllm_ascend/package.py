@@ -1,5 +1,6 @@
 """Reach the kernels of vLLM's Ascend plugin."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
@@ -32,6 +33,8 @@ _WITHOUT_THE_ENGINE = replace(
         *(f"vllm_ascend.attention.{name}" for name in ("abstract", "attention_v1", "utils")),
         *(f"vllm_ascend.{name}" for name in ("memcache_comm_fence", "ops.linear", "ops.rope_dsv4")),
     ),
+    values={**WITHOUT_VLLM.values, "is_local_first_rank": lambda: False},  # for its logger
+    in_torch={"npu": SimpleNamespace(device=nullcontext, Event=object)},
 )
 
 ascend = Package("vllm-ascend", "0.23.0", _WITHOUT_THE_ENGINE)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from harness.backends.vendor import EMULATED
-from harness.backends.vllm_ascend.package import entry_point
+from harness.backends.vllm_ascend.package import ascend, entry_point
 from harness.backends.vllm_common import verify_packed
 
 verify = entry_point("sample.rejection_sampler", "rejection_sample")
@@ -17,6 +17,7 @@ if EMULATED:  # There is no pinned memory.
     verify.__globals__["torch"] = SimpleNamespace(**vars(torch) | _unpinned)
 
 
+@ascend.as_on_a_device()
 def rejection_sample(
     draft_tokens: Tensor, num_draft: Tensor, draft_probs: Tensor | None, target_logits: Tensor,
     temperature: Tensor, seeds: Tensor, tokens: Tensor, count: Tensor,

@@ -20,7 +20,7 @@ decode_attention = aiter.entry_point(
     "aiter.ops.triton.mla_decode_rope", "decode_attention_fwd_grouped_rope"
 )
 
-backend = Backend("aiter", platforms={"rocm"}, known_failures="aiter.toml")
+backend = Backend("aiter", platforms={"rocm"}, known_failures="known.toml")
 
 
 @backend.implements("mla_rope_cache")
