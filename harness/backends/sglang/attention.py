@@ -115,6 +115,8 @@ def sparse_attention(
 ) -> None:  # fmt: skip
     if sink is None or is_fp8(cache) or q.dtype == torch.float32:
         raise Unsupported("it needs a sink and 16-bit values, or fp8 with a scale for each block")
+    if q.shape[2] < 32:
+        raise Unsupported("a head must have at least 32 features")
     if len(q):
         slots, starts = conventions.ragged(indices, indices >= 0)
         out.copy_(attend_sparsely(q, as_rows(cache)[:, 0], slots, starts, sink, softmax_scale))

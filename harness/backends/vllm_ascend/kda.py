@@ -2,6 +2,7 @@
 
 from torch import Tensor
 
+from harness import Unsupported
 from harness.backends.conventions import on_dense_states
 from harness.backends.vllm_ascend.package import ascend, entry_point
 
@@ -18,6 +19,8 @@ def kda_recurrent(
     state: Tensor, cu_seqlens: Tensor, state_indices: Tensor, num_accepted: Tensor, out: Tensor,
     *, lower_bound: float | None,
 ) -> None:  # fmt: skip
+    if k.shape != v.shape:
+        raise Unsupported("its result has the shape of k, so K and V must be of one size")
     if len(q) == 0:
         return
     # Only this inner function takes accepted counts. Its own caller makes these five contiguous.

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from harness.backends.vendor import EMULATED
@@ -30,8 +31,11 @@ def rejection_sample(
 
 def _clean_and_verify(*args: Any) -> Tensor:
     """`AscendRejectionSampler.forward` first makes the drafts' rows of logits finite."""
-    *drafts, logits, bonus, settings = args
-    return verify(*drafts, logits.nan_to_num(), bonus, settings)
+    *drafts, ends, q, logits, bonus, settings = args
+    # On every call its kernels load `ends[-1]`, and discard it. With room there, that is a warning
+    # on each result, and not a failure that hides all others.
+    ends = F.pad(ends, (1, 0))[1:]
+    return verify(*drafts, ends, q, logits.nan_to_num(), bonus, settings)
 
 
 def top_k_top_p(logits: Tensor, top_k: Tensor, top_p: Tensor, out: Tensor) -> None:
