@@ -39,7 +39,7 @@ class Case:
         first, *others = fields(self.params)
         shown = [first, *(f for f in others if getattr(self.params, f.name) != f.default)]
         return ",".join(
-            [self._setting(f.name) for f in shown]
+            [setting(self.params, f.name) for f in shown]
             + [f"{name}:{layout}" for name, layout in self.views]
             + self._conditions()
         )
@@ -84,7 +84,7 @@ class Case:
     def traits(self, op: Op[Any]) -> set[str]:
         """Everything about this case that a known failure can name."""
         return {
-            *(self._setting(f.name) for f in fields(self.params)),
+            *(setting(self.params, f.name) for f in fields(self.params)),
             *(f"{name}:{layout}" for name, layout in self.layouts(op).items()),
             *self._conditions(),
             *(fact for fact, holds in self.params.facts().items() if holds),
@@ -107,19 +107,20 @@ class Case:
                 conditions[name] = _parse_condition(name, value, op)
             else:
                 require_one_of([*types, *CONDITIONS], name, f"parameter of {op.name}")
-                settings[name] = _parse_value(name, value, types[name])
+                settings[name] = parse_value(name, value, types[name])
         return cls(params(**settings), tuple(views), **conditions)
-
-    def _setting(self, name: str) -> str:
-        value = getattr(self.params, name)
-        if isinstance(value, tuple):
-            return f"{name}={'+'.join(map(str, value))}"
-        return f"{name}={value:g}" if isinstance(value, float) else f"{name}={str(value).lower()}"
 
     def _conditions(self) -> list[str]:
         return [f"{name}={getattr(self, name)}" for name in CONDITIONS if getattr(self, name)] + [
             name for name in FLAGS if getattr(self, name)
         ]
+
+
+def setting(params: Params, name: str) -> str:
+    value = getattr(params, name)
+    if isinstance(value, tuple):
+        return f"{name}={'+'.join(map(str, value))}"
+    return f"{name}={value:g}" if isinstance(value, float) else f"{name}={str(value).lower()}"
 
 
 def trait_names(op: Op[Any]) -> list[str]:
@@ -157,7 +158,7 @@ def _parse_condition(name: str, text: str, op: Op[Any]) -> str | int:
     return text
 
 
-def _parse_value(name: str, text: str, kind: Any) -> Any:
+def parse_value(name: str, text: str, kind: Any) -> Any:
     if typing.get_origin(kind) is Literal:
         require_one_of(typing.get_args(kind), text, name)
         return text

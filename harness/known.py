@@ -10,7 +10,7 @@ from harness.case import Case, trait_names
 from harness.checks import CHECKS
 from harness.errors import BadInput, Failure, Kind, require_one_of, suggestion
 from harness.op import Op
-from harness.ops import OPS
+from harness.ops import TESTED
 from harness.platforms.chips import PLATFORMS
 from reports.textfile import UnreadableFile, read_text
 
@@ -100,7 +100,7 @@ def _entry(source: str, table: dict[str, Any]) -> Entry:
 
     entry = Entry(
         source,
-        strings("op", list(OPS), "operation"),
+        strings("op", list(TESTED), "operation"),
         strings("checks", list(CHECKS), "check"),
         strings("platforms", list(PLATFORMS), "platform"),
         strings("when", []),
@@ -110,7 +110,7 @@ def _entry(source: str, table: dict[str, Any]) -> Entry:
         table.get("sometimes", False),
         " ".join(reason.split()),
     )
-    names = [name for op in entry.ops for name in trait_names(OPS[op])]
+    names = [name for op in entry.ops for name in trait_names(TESTED[op])]
     for condition in entry.when + entry.unless:
         for pattern in _patterns(condition):
             without_value = "".join(pattern.partition("=")[:2])

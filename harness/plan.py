@@ -13,7 +13,8 @@ from harness.case import Case
 from harness.checks import CHECKS
 from harness.errors import BadInput, require_one_of
 from harness.op import Op
-from harness.ops import OPS
+from harness.ops import TESTED
+from harness.ops.worker import WORKER
 from harness.platforms.platform import Platform, choose
 
 
@@ -36,11 +37,7 @@ class Plan:
         return zlib.crc32(test.encode()) % count == index - 1
 
     def repro(self, backend: str, op: str, check: str, case: str | None) -> str:
-        words = ["harness", "run", "--platform", self.platform.name]
-        if self.platform.emulated:
-            words += ["--arch", self.platform.arch] + ["--emulate"] * self.emulation_forced
-        elif not self.platform.on_host:
-            words += ["--require-device"]
+        words = ["harness", "run", *self.platform.options(self.emulation_forced)]
         words += ["--backend", self.backends[backend].spec, "--op", op, "--check", check]
         words += ["--case", case] if case else []
         words += ["--level", self.level] if self.level != "quick" else []
@@ -50,11 +47,11 @@ class Plan:
 def make_plan(options: Namespace) -> Plan:
     """Starts the emulator if need be, and imports the backends. Raises `BadInput`."""
     for name in options.op:
-        require_one_of(OPS, name, "operation")
+        require_one_of(TESTED, name, "operation")
     for name in options.check:
         require_one_of(CHECKS, name, "check")
     require_one_of(["quick", "full"], options.level, "level")
-    ops = [op for name, op in OPS.items() if name in (options.op or OPS)]
+    ops = [op for name, op in TESTED.items() if name in (options.op or TESTED)]
     case, shard = _case(options, ops), _shard(options.shard)
     platform = choose(
         options.platform,
@@ -64,13 +61,15 @@ def make_plan(options: Namespace) -> Plan:
     )
     if platform.on_host and not options.require_device:
         emulation.install(platform.name, platform.arch)
-    backends, left_out = _backends(options.backend, platform.name)
+    backends, left_out = load_backends(options.backend, platform.name)
     implemented = {op for loaded in backends.values() for op in loaded.backend.implementations}
-    if implemented.isdisjoint(op.name for op in ops):
+    if WORKER not in ops and implemented.isdisjoint(op.name for op in ops):
         raise BadInput(
             f"no chosen backend implements {', '.join(options.op)}. "
             f"Choose --op from: {', '.join(sorted(implemented))}."
         )
+    if "acceptance" in options.check and WORKER not in ops and not case:
+        ops.append(WORKER)  # It is how that check tests any operation.
     checks = [name for name in CHECKS if name in (options.check or CHECKS)]
     return Plan(
         platform, backends, left_out, ops, checks, case,
@@ -78,7 +77,7 @@ def make_plan(options: Namespace) -> Plan:
     )  # fmt: skip
 
 
-def _backends(specs: list[str], platform: str) -> tuple[dict[str, Loaded], list[str]]:
+def load_backends(specs: list[str], platform: str) -> tuple[dict[str, Loaded], list[str]]:
     defaults = [name for name, built_in in BUILT_IN.items() if platform in built_in.default_on]
     backends: dict[str, Loaded] = {}
     left_out = []

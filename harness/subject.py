@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from harness.backend import Backend
+from harness.backend import Backend, Implementation
 from harness.call import Call, Trial
 from harness.case import Case
 from harness.errors import Failure, Kind, Unsupported
@@ -37,8 +37,11 @@ class Subject:
         self.backend = backend
         self.platform = platform
         self.spec, self.level = spec, level
-        self.implementation = backend.implementations[op.name]
         self.record = Record(before_call)
+
+    @property
+    def implementation(self) -> Implementation:
+        return self.backend.implementations[self.op.name]
 
     def run(self, case: Case, script: Script = eagerly, *, count_traffic: bool = False) -> Trial:
         """Make the case's calls. Raises `Unsupported`, or `Failure` if a call does not return."""

@@ -2,7 +2,22 @@
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
+
+
+@dataclass(frozen=True)
+class CacheFormat:
+    fp8: torch.dtype | None = None  # None for the activations' own type
+    scale: float = 1.0
+
+    def allocate(self, like: Tensor, *shape: int) -> tuple[Tensor, Tensor]:
+        """The pages and their scale."""
+        pages = like.new_zeros(shape, dtype=self.fp8)
+        return pages, like.new_full((), self.scale, dtype=torch.float32)
+
+
+UNQUANTISED = CacheFormat()
 
 
 class Cache:

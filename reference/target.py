@@ -7,10 +7,11 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from reference.cache import Batch
+from reference.cache import UNQUANTISED, Batch, CacheFormat
+from reference.common import widen
 from reference.draft.config import LayerConfig
 from reference.draft.latent import LatentAttention
-from reference.draft.layer import Layer, Mlp
+from reference.draft.layer import Layer, Mlp, cos_sin_for
 from reference.draft.weights import (
     EMBEDDING,
     HEAD,
@@ -71,7 +72,7 @@ class KdaAttention:
         H, K, like = config.kda_heads, config.kda_size, w["in_proj.weight"]
         slots = 1 + requests * width  # Slot 0 is left alone, since some kernels take it for "none".
         self.conv_state = like.new_zeros(slots, 3 * H * K, HISTORY + width - 1)
-        self.state = like.new_zeros(slots, H, K, K, dtype=torch.float32)
+        self.state = widen(like.new_zeros(slots, H, K, K))
         self.slots = torch.arange(1, slots, device=like.device).int().view(requests, width)
 
     def __call__(self, x: Tensor, batch: TargetBatch) -> Tensor:
@@ -86,8 +87,8 @@ class KdaAttention:
             prefill = *_subset(batch, prompts), slots[prompts, 0], resumes
         out = x.new_empty(len(x), c.kda_heads, c.kda_size)
         self.kernels.kda_layer(
-            x, w["in_proj.weight"], w["conv.weight"].float(), w["a_log"].float(),
-            w["dt_bias"].float(), w["o_norm.weight"], self.conv_state, self.state,
+            x, w["in_proj.weight"], widen(w["conv.weight"]), widen(w["a_log"]),
+            widen(w["dt_bias"]), w["o_norm.weight"], self.conv_state, self.state,
             *decode, *prefill, out, lower_bound=c.lower_bound, eps=c.eps,
         )  # fmt: skip
         return w.linear("o_proj", out.flatten(1))
@@ -105,6 +106,7 @@ class Target:
     def __init__(
         self, config: TargetConfig, weights: Mapping[str, Tensor], kernels: Any,
         *, requests: int, width: int, pages: int, page_size: int,
+        cache: CacheFormat = UNQUANTISED,
     ) -> None:  # fmt: skip
         self.config, self.w, self.layers = config, Weights(weights, config.eps), []
         like = weights[EMBEDDING]
@@ -116,11 +118,12 @@ class Target:
                 )
             else:
                 attention = LatentAttention(config, layer.under("self_attn"), kernels)
-                attention.cache.pages = like.new_zeros(
-                    pages, page_size, config.attention.cache_width
-                )
-                attention.cache.scale = like.new_ones((), dtype=torch.float32)
+                shape = pages, page_size, config.attention.cache_width
+                attention.cache.pages, attention.cache.scale = cache.allocate(like, *shape)
             self.layers.append(Layer(layer, attention, Mlp))
+
+    def cos_sin(self, positions: int) -> Tensor:
+        return cos_sin_for(self.config, positions, self.w[EMBEDDING].device)
 
     def __call__(self, tokens: Tensor, batch: TargetBatch) -> Sequence[Tensor]:
         """The hidden states: the embedding, then each layer's output."""
@@ -129,5 +132,5 @@ class Target:
             states.append(layer(states[-1], batch))
         return states
 
-    def logits(self, last_state: Tensor) -> Tensor:
-        return self.w.linear("lm_head", self.w.norm("norm", last_state))
+    def logits(self, states: Sequence[Tensor], rows: Tensor) -> Tensor:
+        return self.w.linear("lm_head", self.w.norm("norm", states[-1][rows]))

@@ -7,17 +7,17 @@ step knows is in tensors that are updated in place, so a step with no prompts ca
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from reference.cache import UNQUANTISED, CacheFormat
 from reference.draft.config import DraftConfig
-from reference.draft.layer import cos_sin_for
-from reference.draft.weights import EMBEDDING, HEAD
+from reference.draft.weights import EMBEDDING
 from reference.sampling.noise import fold
-from reference.target import Target, TargetBatch, TargetConfig
+from reference.target import TargetBatch
 
 # From the confidences [slots, K] and the slots that are running, how many drafts to verify.
 Policy = Callable[[Tensor, Tensor], Tensor]
@@ -31,27 +31,37 @@ class Request:
     top_k: int | None = None
     top_p: float = 1.0
     seed: int = 0
+    stop_tokens: frozenset[int] = frozenset()
+
+
+class AnyTarget(Protocol):
+    """See `reference.target.Target`."""
+
+    def cos_sin(self, positions: int) -> Tensor: ...
+
+    def __call__(self, tokens: Tensor, batch: TargetBatch) -> Sequence[Tensor]: ...
+
+    def logits(self, states: Sequence[Tensor], rows: Tensor) -> Tensor: ...
 
 
 @dataclass(frozen=True)
 class Models:
-    target: TargetConfig
-    target_weights: Mapping[str, Tensor]
+    start_target: Callable[..., AnyTarget]  # `Target`, with its config and weights bound
     draft: DraftConfig
-    draft_weights: Mapping[str, Tensor]  # The target lends its embedding and head, if need be.
+    draft_weights: Mapping[str, Tensor]  # with the embedding and the head
 
 
 class Worker:
     def __init__(
         self, models: Models, kernels: Any, *, slots: int, max_length: int, page_size: int = 16,
-        strict: bool = False, policy: Policy | None = None,
+        strict: bool = False, policy: Policy | None = None, cache: CacheFormat = UNQUANTISED,
     ) -> None:  # fmt: skip
         """`kernels` has every operation. `strict` accepts only what the target draws too."""
         if policy and not models.draft.confidence_head:
             raise ValueError("a policy needs a draft with a confidence head")
         self.models, self.kernels, self.strict, self.policy = models, kernels, strict, policy
         self.max_length, self.page_size = max_length, page_size
-        draft, like = models.draft, models.target_weights[EMBEDDING]
+        draft, like = models.draft, models.draft_weights[EMBEDDING]
         K, V = draft.drafts, draft.vocabulary
         # A last round may overshoot, and is followed by a block.
         columns = math.ceil((max_length + 2 * (K + 1)) / page_size)
@@ -61,22 +71,22 @@ class Worker:
             return like.new_zeros(slots, *shape, dtype=dtype)
 
         self.block_table = torch.arange(1, pages, device=like.device).int().view(slots, -1)
-        self.cos_sin = cos_sin_for(models.target, columns * page_size, like.device)
-        self.target = Target(
-            models.target, models.target_weights, kernels,
-            requests=slots, width=K + 1, pages=pages, page_size=page_size,
-        )  # fmt: skip
-        lent = {name: models.target_weights[name] for name in (EMBEDDING, HEAD)}
-        self.draft_weights = lent | dict(models.draft_weights)
+        self.target = models.start_target(
+            kernels, requests=slots, width=K + 1, pages=pages, page_size=page_size, cache=cache
+        )
+        self.cos_sin = self.target.cos_sin(columns * page_size)
         shape = pages, page_size, draft.attention.cache_width
-        self.draft_caches = [like.new_zeros(shape) for _ in range(draft.layers)]
-        self.draft_scales = like.new_ones(draft.layers, dtype=torch.float32)
+        caches = [cache.allocate(like, *shape) for _ in range(draft.layers)]
+        self.draft_caches = [pages for pages, _ in caches]
+        self.draft_scales = torch.stack([scale for _, scale in caches])
 
         # A request's tokens: those that the target has seen, those that are pending, its drafts.
         self.tokens = zeros(columns * page_size)
         self.seen, self.pending, self.num_draft = zeros(), zeros(), zeros()
         self.num_accepted = zeros() + 1  # of its last block: where KDA resumes, to roll back
         self.draft_probs = zeros(K, V, dtype=torch.float32)
+        self.confidences = zeros(K, dtype=torch.float32) if draft.confidence_head else None
+        self.target_logits = zeros(K + 1, V, dtype=torch.float32)  # that the last step verified by
         self.temperature, self.top_p = zeros(dtype=torch.float32), zeros(dtype=torch.float32) + 1
         self.top_k, self.seeds = zeros() + V, zeros(dtype=torch.int64)
         self._prompts: dict[int, int] = {}  # by slot, the lengths of those that are waiting
@@ -103,7 +113,7 @@ class Worker:
     def step(self) -> None:
         batch, tokens = self._batch()
         states = self.target(tokens, batch)
-        count = self._verify(states[-1], batch)
+        count = self._verify(states, batch)
         running, num_rejected = self.pending > 0, self.num_draft + 1 - count
         # MLA rolls back by length alone: the entries of rejected tokens will be written over.
         self.seen += (self.pending + count - 1) * running
@@ -132,16 +142,16 @@ class Worker:
         )  # fmt: skip
         return batch, self.tokens[owner, positions]
 
-    def _verify(self, last_state: Tensor, batch: TargetBatch) -> Tensor:
+    def _verify(self, states: Sequence[Tensor], batch: TargetBatch) -> Tensor:
         """Commit each request's accepted drafts and one more token. Returns how many that is."""
         N, K = self.draft_probs.shape[:2]
-        steps = torch.arange(K + 1, device=last_state.device)
+        steps = torch.arange(K + 1, device=self.seen.device)
         # A prompt is a request with no drafts: only its last row is sampled from.
         rows = (batch.cu_seqlens[1:] - 1 - self.num_draft)[:, None] + steps
-        logits = self.target.logits(last_state[rows.clamp(0, len(last_state) - 1)]).float()
+        logits = self.target.logits(states, rows.clamp(0, len(batch.slots) - 1)).float()
         sampled = self.temperature > 0
         logits = (logits / self.temperature.where(sampled, 1)[:, None, None]).flatten(0, 1)
-        filtered, per_row = torch.empty_like(logits), (self.top_k, self.top_p)
+        filtered, per_row = self.target_logits.flatten(0, 1), (self.top_k, self.top_p)
         self.kernels.top_k_top_p(logits, *(x.repeat_interleave(K + 1) for x in per_row), filtered)
 
         places = (self.seen + self.pending)[:, None] + steps
@@ -149,7 +159,7 @@ class Worker:
         # To draw from the target and compare is to verify a draft that was chosen without chance.
         self.kernels.rejection_sample(
             self.tokens.gather(1, places[:, :K]), self.num_draft,
-            None if self.strict else self.draft_probs, filtered.view(N, K + 1, -1), sampled.float(),
+            None if self.strict else self.draft_probs, self.target_logits, sampled.float(),
             fold(self.seeds, self.seen.long()), tokens, count,
         )  # fmt: skip
         committed = (steps < count[:, None]) & (self.pending > 0)[:, None]
@@ -169,19 +179,18 @@ class Worker:
         )  # fmt: skip
         drafts = self.tokens.new_empty(N, K)
         logits = self.draft_probs.new_empty(N, K, config.draft_vocabulary)
-        confidences = logits.new_empty(N, K) if config.confidence_head else None
         self.kernels.draft_step(
-            self.draft_weights, self.draft_caches, self.draft_scales,
+            self.models.draft_weights, self.draft_caches, self.draft_scales,
             torch.cat([states[i + 1] for i in config.target_layer_ids], dim=-1),
             batch.positions, context_slots, block_tokens[:, 0], block_positions, block_slots,
             self.block_table, seq_lens,
             torch.zeros_like(running) if batch.is_prompt is None else batch.is_prompt,
             slots.where(running, -1).int(), self.temperature, fold(self.seeds, self.seen.long()),
-            logits, drafts, confidences, self.draft_probs, config=config, group=None,
+            logits, drafts, self.confidences, self.draft_probs, config=config, group=None,
         )  # fmt: skip
         places = (self.seen + 1)[:, None] + torch.arange(K, device=slots.device)
         self.tokens.scatter_(1, places, drafts.where(running[:, None], 0))
-        if self.policy and confidences is not None:
-            self.num_draft.copy_(self.policy(confidences, running))
+        if self.policy and self.confidences is not None:
+            self.num_draft.copy_(self.policy(self.confidences, running))
         else:
             self.num_draft.copy_(K * running)

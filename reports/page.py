@@ -22,7 +22,7 @@ SIGNS = {
 # Columns come in this order, and any others after them, by name.
 _CHECKS = (
     *("values", "strides", "padding", "guards", "offsets", "steps", "replay", "rebind"),
-    *("parallel", "distribution", "copies", "compile", "fuzz"),
+    *("parallel", "distribution", "acceptance", "copies", "compile", "fuzz"),
 )
 
 

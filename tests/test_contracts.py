@@ -13,7 +13,7 @@ from harness.checks import CHECKS
 from harness.errors import BadInput
 from harness.fuzzing import any_case
 from harness.op import Draw, Role, list_of
-from harness.ops import OPS
+from harness.ops import OPS, TESTED
 from harness.probes.placement import bits, place
 from harness.probes.poison import poisoned
 
@@ -210,8 +210,14 @@ def test_the_defaults_that_ids_leave_out_never_change():
         "gated_norm": {"tokens": 5, "pad": 0, "heads": 2, "v": 16, "dtype": "bf16", "eps": 1e-5},
         "kda_layer": kda | {"width": 4, "prompts": (), "tail": 0, "eps": 1e-5},
     }
+    released["worker"] = {
+        "draft": "mla", "draft_length": 7, "temperature": 1, "top_k": 0, "top_p": 1,
+        "accept": "rejection", "dtype": "f32", "cache": "same", "batch": 3, "context": 16,
+        "mode": "eager", "scheduler": "off", "threshold": 0.8, "overhead": 256, "ranks": 1,
+        "sampled": False,
+    }  # fmt: skip
     for name, defaults in released.items():
-        assert asdict(type(OPS[name].cases.typical)()).items() >= defaults.items()
+        assert asdict(type(TESTED[name].cases.typical)()).items() >= defaults.items()
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 from harness.checks import CHECKS
 from harness.faults import FAULTS
 from harness.judge import Job, judge
-from harness.ops import OPS
+from harness.ops import TESTED
 
 pytest.importorskip("triton")
 
@@ -21,7 +21,7 @@ def test_every_check_has_a_fault():
 def test_fault_is_caught(fault, plan, request):
     run = plan("--platform=rocm", "--emulate", f"--backend=harness.faults:{fault.name}")
     check = getattr(importlib.import_module(f"suites.test_{fault.check}"), f"test_{fault.check}")
-    op = OPS[fault.shows_in or fault.op]
+    op = TESTED["worker" if fault.check == "acceptance" else fault.shows_in or fault.op]
     for case in check.cases(op, "quick"):
         seeded = replace(case, seed=request.config.option.seed)
         result = judge(Job(run, fault.name, op, fault.check, seeded), check)

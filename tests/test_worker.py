@@ -19,7 +19,6 @@ from harness.ops import OPS
 from harness.ops.draft import DraftParams
 from reference import kernels
 from reference.draft.config import Latent
-from reference.draft.layer import cos_sin_for
 from reference.draft.step import draft_step
 from reference.draft.weights import EMBEDDING, HEAD, draft_shapes, random_weights
 from reference.sampling import scheduler
@@ -44,18 +43,19 @@ def models_for(vocabulary, seed=3, **draft_settings):
     own = random_weights(draft_shapes(draft), generator)
     lent = (EMBEDDING,) if "d2t" in own else (EMBEDDING, HEAD)
     own = {name: x for name, x in own.items() if name not in lent}
-    return Models(target, target_weights, draft, own)
+    return Models(
+        partial(Target, target, target_weights), draft, {n: target_weights[n] for n in lent} | own
+    )
 
 
 def from_scratch(models, tokens):
     """The target with no speculation and no history: the whole sequence as one prompt."""
     T, one = len(tokens), torch.ones(1).int()
-    target = Target(
-        models.target, models.target_weights, Kernels(Backend("none")),
-        requests=1, width=1, pages=1, page_size=T,
-    )  # fmt: skip
+    target = models.start_target(
+        Kernels(Backend("none")), requests=1, width=1, pages=1, page_size=T
+    )
     batch = TargetBatch(
-        torch.arange(T), torch.arange(T), cos_sin_for(models.target, T, one.device),
+        torch.arange(T), torch.arange(T), target.cos_sin(T),
         torch.tensor([0, T]).int(), one * T, one[None] * 0, T, expanded=True,
         num_accepted=one, is_prompt=one.bool(),
     )  # fmt: skip
@@ -64,7 +64,7 @@ def from_scratch(models, tokens):
 
 def next_logits(models, tokens):
     target, states = from_scratch(models, tokens)
-    return target.logits(states[-1][-1])
+    return target.logits(states, torch.tensor(-1))
 
 
 def plain_greedy(models, request):
@@ -144,7 +144,7 @@ def draft_rows_from_scratch(worker, committed, drafts):
     B, K, V, places = config.block, config.drafts, config.vocabulary, torch.arange(S + config.block)
     rows, one = torch.empty(1, K, V), torch.ones(1)
     draft_step(
-        worker.draft_weights, [torch.zeros(1, S + B, config.attention.cache_width)], one,
+        worker.models.draft_weights, [torch.zeros(1, S + B, config.attention.cache_width)], one,
         torch.cat([states[0], states[3]], dim=1), places[:S], places[:S],
         torch.tensor(committed[S:]), places[None, S:], places[None, S:], (0 * one[None]).int(),
         (one * (S + B)).int(), ~one.bool(), (0 * one).int(), one, one.long(), torch.empty(1, K, V),
@@ -209,7 +209,7 @@ def test_a_kda_state_that_is_not_rolled_back_changes_greedy_output():
 
 def sequence_misfit(models, backend, request, draws, **settings):
     """How the sequences that come out differ from the target's exact law over all of them."""
-    V, law = models.target.vocabulary, {(): 1.0}
+    V, law = models.draft.vocabulary, {(): 1.0}
     for _ in range(request.new_tokens):
         longer = {}
         for start, chance in law.items():

@@ -30,7 +30,8 @@ def list_all(
             emulation.install(chosen.name, chosen.arch)
     except BadInput as error:
         refuse(error)
-    _show("Operations", {name: str(op.signature) for name, op in OPS.items()})
+    signatures = {name: str(op.signature) for name, op in OPS.items()}
+    _show("Operations", signatures | {"worker": "all of them together, for `acceptance`"})
     _show("Checks", {name: rule_of(name) for name in CHECKS})
     _show("Platforms", {name: _platform_status(name) for name in PLATFORMS})
     _show(f"Backends on {chosen.name}" + ", emulated" * chosen.emulated, _backends(chosen.name))

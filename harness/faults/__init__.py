@@ -5,9 +5,13 @@ Run one with `--backend harness.faults:NAME`.
 
 from harness.backend import Backend
 from harness.errors import require_one_of
-from harness.faults import attention, kda, sampling
+from harness.faults import acceptance, attention, kda, sampling
 
-FAULTS = {fault.name: fault for fault in [*kda.FAULTS, *attention.FAULTS, *sampling.FAULTS]}
+FAULTS = {
+    fault.name: fault
+    for family in (kda, attention, sampling, acceptance)
+    for fault in family.FAULTS
+}
 
 
 def __getattr__(name: str) -> Backend:

@@ -19,6 +19,7 @@ from harness.ops import (
     shard,
     window,
 )
+from harness.ops.worker import WORKER
 
 _ALL: list[Op[Any]] = [
     kda.RECURRENT,
@@ -42,3 +43,4 @@ _ALL: list[Op[Any]] = [
     draft.STEP,
 ]
 OPS = {op.name: op for op in _ALL}
+TESTED: dict[str, Op[Any]] = OPS | {WORKER.name: WORKER}  # what a result can be about

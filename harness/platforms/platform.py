@@ -32,6 +32,13 @@ class Platform:
         """Whether tensors live in host memory, where Triton kernels can only be interpreted."""
         return self.emulated or self.name == "cpu"
 
+    def options(self, emulation_forced: bool) -> list[str]:
+        """The words of a command that choose it again."""
+        words = ["--platform", self.name]
+        if self.emulated:
+            return [*words, "--arch", self.arch] + ["--emulate"] * emulation_forced
+        return words + ["--require-device"] * (not self.on_host)
+
     def synchronize(self) -> None:
         if not self.on_host:
             torch.get_device_module(self.device).synchronize()

@@ -12,6 +12,7 @@ from harness.checks import CHECKS
 from harness.fuzzing import Search
 from harness.judge import Job
 from harness.op import Op
+from harness.ops.worker import WORKER
 from harness.plan import Plan
 
 Check = TypeVar("Check", bound=Callable[..., None])
@@ -20,11 +21,14 @@ CaseSource = Callable[[Op[Any], str], Iterable[Case | Search]]  # takes an opera
 _CHECK_IN = {path: name for name, path in CHECKS.items()}
 
 
-def for_each(cases: CaseSource) -> Callable[[Check], Check]:
-    """Make `check(subject, case)` a check, to be run on each of `cases(op, level)`."""
+def for_each(cases: CaseSource, *, of_worker: bool = False) -> Callable[[Check], Check]:
+    """Make `check(subject, case)` a check, to be run on each of `cases(op, level)`.
+
+    A check `of_worker` is not of each operation, but of all of a backend's together.
+    """
 
     def mark(check: Check) -> Check:
-        vars(check)["cases"] = cases
+        vars(check).update(cases=cases, of_worker=of_worker)
         return check
 
     return mark
@@ -43,11 +47,13 @@ class Collector:
         check = _check_in(metafunc.definition.path)
         if check is None:
             return
+        of_worker = vars(metafunc.function)["of_worker"]
         jobs = [
             Job(self.plan, name, op, check, case)
             for name, loaded in self.plan.backends.items()
             for op in self.plan.ops
-            if op.name in loaded.backend.implementations and check in self.plan.checks
+            if (op is WORKER if of_worker else op.name in loaded.backend.implementations)
+            and check in self.plan.checks
             for case in self._cases(vars(metafunc.function)["cases"], op)
         ]
         # The runner swaps each job for the subject and the case that the check takes.

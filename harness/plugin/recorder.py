@@ -1,14 +1,16 @@
 """In the main process: write the run file, with a result for each test whose worker died."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pytest
 
 from harness.plan import Plan
-from harness.plugin.provenance import describe_run
 from harness.plugin.runner import attach, result_on
 from harness.plugin.watchdog import last_words
+from harness.provenance import describe_run
+from reports.results import Run
 from reports.runfile import RunWriter
 
 MAX_FALSE_STARTS = 3
@@ -20,7 +22,7 @@ class Recorder:
         self.false_starts = 0
         folder = config.invocation_params.dir / config.option.results
         try:
-            self.writer = RunWriter(folder, describe_run(config, plan))
+            self.writer = RunWriter(folder, _header(config, plan))
         except OSError as error:
             raise pytest.UsageError(
                 f"cannot write a run file in {folder}: {error.strerror}. Choose another --results."
@@ -60,3 +62,15 @@ class Recorder:
         ran_to_the_end = exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
         cut_short = session.shouldfail or session.shouldstop
         self.writer.close(finished=ran_to_the_end and not cut_short)
+
+
+def _header(config: pytest.Config, plan: Plan) -> Run:
+    option = config.option
+    filters = ("case", "shard", "keyword", "markexpr", "deselect", "lf")
+    return replace(
+        describe_run(plan.platform, plan.seed),
+        level=plan.level,
+        shard=option.shard,
+        partial=any(getattr(option, name, None) for name in filters)
+        or any("[" in arg for arg in config.args),
+    )

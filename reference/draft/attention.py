@@ -87,16 +87,21 @@ class WindowAttention(Attention[Window]):
         q = self.w.linear("q_b_proj", self.w.norm("q_a_norm", self.w.linear("q_a_proj", x)))
         q = widen(q).unflatten(1, (-1, D))
         q = (q / (q.square().mean(-1, keepdim=True) + self.config.eps).sqrt()).to(x.dtype)
-        out = torch.empty_like(q)
-        self.kernels.sparse_attention(
-            self._turned(q, batch.angles), self.cache.pages, self._indices(batch),
-            widen(self.w["sinks"]), self.cache.scale, out, softmax_scale=D**-0.5,
-        )  # fmt: skip
+        out = self.attend(self._turned(q, batch.angles), batch)
         # The values were rotated with the keys, so turn the output back.
         cos, sin = batch.angles.chunk(2, dim=1)
         out = self._turned(out, torch.cat([cos, -sin], dim=1)).view(len(x), groups, -1)
         down = self.w["o_a_proj.weight"].unflatten(0, (groups, -1))  # each group has its own
         return self.w.linear("o_b_proj", (out.transpose(0, 1) @ down.mT).transpose(0, 1).flatten(1))
+
+    def attend(self, q: Tensor, batch: Batch, rows: slice = slice(None)) -> Tensor:
+        """From the batch's `rows`, which are all that a context-parallel rank has."""
+        out = torch.empty_like(q[rows])
+        self.kernels.sparse_attention(
+            q[rows], self.cache.pages, self._indices(batch)[rows], widen(self.w["sinks"]),
+            self.cache.scale, out, softmax_scale=self.sizes.head_size**-0.5,
+        )  # fmt: skip
+        return out
 
     def _turned(self, x: Tensor, angles: Tensor) -> Tensor:
         R = self.sizes.rope

@@ -10,7 +10,9 @@ from reference.kernels.fp8 import dequantize, quantize
 def read_where(cache: Tensor, slots: Tensor, chosen: Tensor, scale: Tensor) -> Tensor:
     """The entries as float32, and zeros for those not chosen, which may hold NaN."""
     slots, P = slots.where(chosen, 0).long(), cache.shape[1]
-    stored = _movable(cache)[slots // P, slots % P].view(cache.dtype)
+    stored = _movable(cache)[slots // P, slots % P]
+    if stored.dtype != cache.dtype:  # Even a view as the same type would stop training's gradients.
+        stored = stored.view(cache.dtype)
     return dequantize(stored, scale).masked_fill_(~chosen[..., None], 0)
 
 

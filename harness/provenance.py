@@ -1,15 +1,14 @@
 """The first line of a run file: when, where and with what the run was made."""
 
 import importlib.metadata
-import platform
 import subprocess
 from contextlib import suppress
 from datetime import UTC, datetime
+from platform import python_version
 
-import pytest
 import torch
 
-from harness.plan import Plan
+from harness.platforms.platform import Platform
 from reports.results import Run
 
 _PACKAGES = (
@@ -23,22 +22,16 @@ _PACKAGES = (
 )
 
 
-def describe_run(config: pytest.Config, plan: Plan) -> Run:
-    option = config.option
-    filters = ("case", "shard", "keyword", "markexpr", "deselect", "lf")
+def describe_run(platform: Platform, seed: int) -> Run:
     return Run(
         time=datetime.now(UTC).isoformat(timespec="milliseconds"),
-        platform=plan.platform.name,
-        emulated=plan.platform.emulated,
-        arch=plan.platform.arch,
-        device=plan.platform.device_name,
+        platform=platform.name,
+        emulated=platform.emulated,
+        arch=platform.arch,
+        device=platform.device_name,
         commit=_commit(),
         versions=_versions(),
-        level=plan.level,
-        seed=plan.seed,
-        shard=option.shard,
-        partial=any(getattr(option, name, None) for name in filters)
-        or any("[" in arg for arg in config.args),
+        seed=seed,
     )
 
 
@@ -53,7 +46,7 @@ def _commit() -> str | None:
 
 
 def _versions() -> dict[str, str]:
-    versions = {"python": platform.python_version(), "torch": str(torch.__version__)}
+    versions = {"python": python_version(), "torch": str(torch.__version__)}
     for package in _PACKAGES:
         with suppress(importlib.metadata.PackageNotFoundError):
             versions[package] = importlib.metadata.version(package)

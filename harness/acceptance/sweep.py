@@ -1,0 +1,122 @@
+"""Measure acceptance at one point of a sweep, on a backend's operations or on the reference's."""
+
+import shlex
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from urllib.parse import quote
+
+import torch
+
+from harness.acceptance import rates
+from harness.acceptance.grid import AXES, option_of
+from harness.acceptance.lineup import NONE, Lineup
+from harness.acceptance.serving import Served, requests_for
+from harness.acceptance.workloads import Workload
+from harness.backends.loader import Loaded
+from harness.case import setting
+from harness.errors import CannotEmulate, Failure, Unsupported
+from harness.ops.worker import WorkerParams
+from harness.platforms.platform import Platform, choose
+from harness.raised import describe
+from reference.draft.weights import EMBEDDING
+from reference.worker import Request
+from reports.acceptance import SWEEP, WORKER
+from reports.results import Result, Status
+
+ORACLE = Loaded(NONE, "", [])
+
+
+@dataclass
+class Sweep:
+    workload: Workload
+    platform: Platform
+    sequences: int | None  # None leaves it to the workload
+    new_tokens: int
+    seed: int
+    emulation_forced: bool = False
+    _oracle_results: dict[WorkerParams, Result] = field(default_factory=dict)
+
+    def requests(self, p: WorkerParams) -> list[Request]:
+        """Every backend gets the same prompts and seeds."""
+        prompts = self.workload.prompts(p, self.sequences, self.seed)
+        stop_tokens = self.workload.stop_tokens
+        requests = requests_for(p, prompts, self.new_tokens, self.seed)
+        return [replace(request, stop_tokens=stop_tokens) for request in requests]
+
+    def measure(self, p: WorkerParams, loaded: Loaded, on_release: Callable[[], object]) -> Result:
+        if loaded is not ORACLE:
+            found = self._serve(p, loaded, on_release)
+        else:  # It has no rounded cache, no graphs and no ranks, so many points are one to it.
+            plain = replace(p, cache="same", mode="eager", ranks=1)
+            if plain in self._oracle_results:
+                for _ in self.requests(p):
+                    on_release()
+            else:
+                self._oracle_results[plain] = self._serve(plain, loaded, on_release)
+            found = self._oracle_results[plain]
+        return replace(found, case=self.case_id(p), repro=self._repro(p, loaded))
+
+    def case_id(self, p: WorkerParams) -> str:
+        """Every setting is in it, so that a report can find the points that differ in one."""
+        # A file goes by its name, which is the same on every machine.
+        names = {key: quote(Path(name).name or name) for key, name in self.workload.names.items()}
+        return ",".join(f"{key}={value}" for key, value in (self._settings(p) | names).items())
+
+    def _settings(self, p: WorkerParams) -> dict[str, str]:
+        settings = {axis: setting(p, axis).partition("=")[2] for axis in AXES}
+        return settings | {"new_tokens": str(self.new_tokens)}
+
+    def _repro(self, p: WorkerParams, loaded: Loaded) -> str:
+        words = ["harness", "sweep", *self.platform.options(self.emulation_forced)]
+        words += [] if loaded is ORACLE else ["--backend", loaded.spec]
+        base = self._settings(self.workload.base)
+        # With no axis at all, the command would sweep them all.
+        named = {k: v for k, v in self._settings(p).items() if v != base[k] or k == "draft_length"}
+        named |= self.workload.names | {"new_tokens": str(self.new_tokens), "seed": str(self.seed)}
+        named |= {"sequences": str(self.sequences)} if self.sequences else {}
+        return shlex.join(words + [word for k, v in named.items() for word in (option_of(k), v)])
+
+    def _serve(self, p: WorkerParams, loaded: Loaded, on_release: Callable[[], object]) -> Result:
+        is_oracle = loaded is ORACLE
+        lineup = Lineup(loaded.backend, p.ranks)
+        models = self.workload.models(p, is_oracle)
+        on_cpu = is_oracle and models.draft_weights[EMBEDDING].is_cpu
+        platform = choose("cpu", None) if on_cpu else self.platform
+        served = Served(p, models, lineup, platform, self.workload.fp8_scale)
+        result = Result(WORKER, SWEEP, loaded.backend.name, "", Status.PASS)
+        try:
+            result = replace(result, metrics=self._metrics(served, on_release))
+        except Unsupported as reason:
+            result = replace(result, status=Status.UNSUPPORTED, message=str(reason))
+        except Failure as failure:
+            kind = failure.kind.value
+            result = replace(result, status=Status.FAIL, message=str(failure), kind=kind)
+        except (CannotEmulate, MemoryError, torch.OutOfMemoryError) as error:
+            result = replace(result, status=Status.ERROR, message=describe(error))
+        if result.status is Status.PASS and not result.metrics:
+            why = "No request got as far as a draft. Raise --new-tokens."
+            result = replace(result, status=Status.INCONCLUSIVE, message=why)
+        message = "" if is_oracle else lineup.served_by()
+        return replace(
+            result, message="\n".join(filter(None, [result.message, message])),
+            kernels=list(dict.fromkeys(served.checker.launches)), emulated=served.is_emulated,
+        )  # fmt: skip
+
+    def _metrics(self, served: Served, on_release: Callable[[], object]) -> dict[str, float]:
+        p, requests = served.params, self.requests(served.params)
+        is_oracle = served.lineup.backend is NONE
+        if not p.occurs_on(self.platform.arch):
+            raise Unsupported(f"{self.platform.arch} has no {p.cache}")
+        if not (self.platform.on_host or is_oracle):
+            served.run(requests[: p.batch])  # to compile its kernels
+        served.on_release, started = on_release, time.perf_counter()
+        rounds = served.run(requests).rounds
+        seconds, found = time.perf_counter() - started, rates.measured(rounds)
+        if not (served.lineup.ran or is_oracle):
+            raise Unsupported("the worker runs none of its operations here")
+        if found is None:
+            return {}
+        speed = {"rounds_per_second": len(rounds.drafted) / seconds}
+        return found.metrics() | ({} if served.is_emulated or is_oracle else speed)
