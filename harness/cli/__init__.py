@@ -2,7 +2,7 @@
 
 import typer
 
-from harness.cli import diffing, inspecting, listing, report, run
+from harness.cli import diffing, ingest, inspecting, listing, report, run
 
 app = typer.Typer(
     help="Judge speculative-decoding kernels against a PyTorch reference, with or without a GPU.",
@@ -18,3 +18,4 @@ app.command("list")(listing.list_all)
 app.command()(report.report)
 app.command()(inspecting.inspect)
 app.command()(diffing.diff)
+app.command()(ingest.ingest)

@@ -1,0 +1,144 @@
+"""From files to readings. A file's content says which format it is in."""
+
+import re
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from hashlib import sha256
+from pathlib import Path
+
+from harness.acceptance.engines import prometheus, sglang, trtllm, vllm
+from harness.acceptance.engines.fields import as_time, records
+from harness.acceptance.engines.reading import Means, Reading, at
+from harness.errors import BadInput
+from reports.textfile import UnreadableFile, read_text
+
+MAX_BYTES = 256 << 20
+EXPORTERS = {"vllm": vllm.EXPORTER, "sglang": sglang.EXPORTER, "trtllm": trtllm.EXPORTER}
+JSON_READERS = (vllm.from_json, sglang.from_json, trtllm.from_json)
+_JSON_START = re.compile(r'\s*(\[\s*)?\{\s*["}]')  # A log's lines may start with a bracket too.
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    saved: datetime
+    readings: list[Reading]
+
+
+def read(paths: Sequence[Path], before: Sequence[Path] = ()) -> list[Source]:
+    """A file that is given twice counts once, under whatever name."""
+    if len(before) != len(paths):
+        paths = list(dict.fromkeys(paths))
+    if before and len(before) != len(paths):
+        raise BadInput(f"give one --before for each FILE, in order: {len(before)} for {len(paths)}")
+    sources, digests = [], set()
+    counted: dict[Hashable, Path] = {}
+    for path, earlier in dict(zip(paths, before or [None] * len(paths), strict=True)).items():
+        text, saved = _load(path)
+        digest = sha256(text.strip().encode()).digest()
+        if digest in digests:
+            continue
+        digests.add(digest)
+        baseline = _baseline(earlier) if earlier else None
+        with at(path):
+            found = _detect(text, saved)
+            if isinstance(found, prometheus.Snapshot):
+                _require_new_servers(found, baseline, path, counted)
+                found = _from_snapshot(found, baseline)
+            elif baseline:
+                raise BadInput(f"--before is for Prometheus text, and this is {found[0].format}")
+        sources.append(Source(path, saved, found))
+    return sources
+
+
+def _load(path: Path) -> tuple[str, datetime]:
+    if re.match(r"https?:/", str(path)):
+        raise BadInput("ingest reads files, not URLs. Save the page first, as with curl -o FILE")
+    try:
+        text = read_text(path, MAX_BYTES)
+    except UnreadableFile as error:
+        raise BadInput(error) from None
+    return text, as_time(path.stat().st_mtime) or datetime.now(UTC)
+
+
+def _baseline(path: Path) -> prometheus.Snapshot:
+    text, _ = _load(path)
+    with at(path):
+        if snapshot := prometheus.parse(text, EXPORTERS):
+            return snapshot
+        raise BadInput("--before takes the Prometheus text of vLLM, SGLang or TensorRT-LLM")
+
+
+def _detect(text: str, saved: datetime) -> prometheus.Snapshot | list[Reading]:
+    is_log = vllm.LOG_MARK in text
+    if _JSON_START.match(text):
+        try:
+            return _from_json(text)
+        except BadInput:
+            if not is_log:  # which may be in JSON Lines
+                raise
+    if is_log:
+        return vllm.from_log(text, saved)
+    if snapshot := prometheus.parse(text, EXPORTERS):
+        return snapshot
+    if not text.strip():
+        raise BadInput("the file is empty")
+    raise BadInput(
+        "found no acceptance. Expected the Prometheus text or JSON of vLLM, SGLang or "
+        f"TensorRT-LLM, or a log with vLLM's {vllm.LOG_MARK!r} lines"
+    )
+
+
+def _from_json(text: str) -> list[Reading]:
+    readings, without = [], 0
+    for number, record in enumerate(records(text), start=1):
+        with at(f"record {number}"):
+            found = [reading for reader in JSON_READERS for reading in reader(record)]
+        readings += found
+        without += not found
+    if not readings:
+        raise BadInput(
+            "this JSON has none of the acceptance fields of vLLM, SGLang or TensorRT-LLM. "
+            "Was speculative decoding on?"
+        )
+    return _noted(readings, f"Passed over {without} record(s) with no acceptance.", bool(without))
+
+
+def _from_snapshot(
+    snapshot: prometheus.Snapshot, baseline: prometheus.Snapshot | None
+) -> list[Reading]:
+    if not snapshot.servers:
+        raise BadInput(
+            f"{snapshot.engine} has no series of acceptance. Is speculative decoding on?"
+        )
+    if baseline:
+        snapshot = prometheus.difference(snapshot, baseline)
+    exporter = EXPORTERS[snapshot.engine]
+    readings = [
+        reading for server in snapshot.servers.values() for reading in exporter.read(server)
+    ]
+    has_gauges = any(isinstance(reading.figures, Means) for reading in readings)
+    note = "Warning: gauges cannot be subtracted, so the length is the later snapshot's."
+    return _noted(readings, note, has_gauges and baseline is not None)
+
+
+def _noted(readings: list[Reading], note: str, applies: bool) -> list[Reading]:
+    return [replace(r, notes=(*r.notes, note)) for r in readings] if applies else readings
+
+
+def _require_new_servers(
+    snapshot: prometheus.Snapshot,
+    baseline: prometheus.Snapshot | None,
+    path: Path,
+    counted: dict[Hashable, Path],
+) -> None:
+    """Two snapshots of one server overlap, unless each has a --before of its own."""
+    for key, server in snapshot.servers.items():
+        start = baseline.servers.get(key) if baseline else None
+        origin = (key, server.started, frozenset(start.values.items()) if start else None)
+        if server.started and counted.setdefault(origin, path) != path:
+            raise BadInput(
+                f"{counted[origin]} is of the same server, so their sum would count rounds twice. "
+                "Give the earlier one as --before"
+            )

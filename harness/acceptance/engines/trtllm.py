@@ -1,0 +1,93 @@
+"""TensorRT-LLM: counters, iteration statistics, `trtllm-bench` and its serving benchmark."""
+
+from collections.abc import Iterator
+from statistics import fmean
+
+from harness.acceptance.engines.fields import Record, as_time
+from harness.acceptance.engines.prometheus import Exporter, Server, small_number
+from harness.acceptance.engines.reading import BENCHMARK, Counts, Format, Means, Reading
+from harness.errors import BadInput
+
+COUNTERS = Format("trtllm", "Prometheus counters", "server")
+GAUGE = Format(
+    "trtllm", "Prometheus gauges", "server",
+    "The length is that of the last iteration before the scrape.",
+)  # fmt: skip
+ITERATIONS = Format("trtllm", "iteration statistics", "iteration")
+BENCH = Format(
+    "trtllm", "benchmark JSON", BENCHMARK,
+    "The figures are means over requests, so a short request weighs as much as a long one.",
+)  # fmt: skip
+
+# By position, of finished requests.
+DRAFTED_AT, ACCEPTED_AT = "spec_decode_drafted_tokens_total", "spec_decode_accepted_tokens_total"
+EXPORTED_POSITIONS = 16
+# The same rounds again, from rank 0's iterations.
+DRAFTED, ACCEPTED = "spec_decode_num_draft_tokens_total", "spec_decode_num_accepted_tokens_total"
+LENGTH, CONFIG = "spec_decode_acceptance_length", "speculative_config_info"
+
+
+def _from_metrics(server: Server) -> Iterator[Reading]:
+    drafted = server.by_position(DRAFTED_AT, "token_position")
+    accepted = server.by_position(ACCEPTED_AT, "token_position")
+    if not drafted and not accepted:
+        yield from _without_positions(server)
+        return
+    if not drafted or (any(drafted) and not drafted[0]):
+        raise BadInput(f'trtllm_{DRAFTED_AT}{{token_position="0"}} is missing')
+    # A position has no series until a draft is accepted there. Every round drafts the first.
+    accepted += (0,) * (len(drafted) - len(accepted))
+    notes = []
+    if len(accepted) == EXPORTED_POSITIONS and accepted[-1]:
+        notes = [f"Warning: only {len(accepted)} positions are exported, so the length may be low."]
+    counts = Counts(drafted[0], sum(accepted), sum(drafted), accepted)
+    yield server.reading(COUNTERS, counts, *notes)
+
+
+def _without_positions(server: Server) -> Iterator[Reading]:
+    drafted, accepted = server.total(DRAFTED), server.total(ACCEPTED) or 0
+    configs = [labels for labels, _ in server.series(CONFIG) if "spec_num_tokens" in labels]
+    lengths = [x for _, x in server.series(LENGTH) if x]
+    if drafted and configs and (drafts := small_number(configs[0], "spec_num_tokens")):
+        note = f"Warning: no series counts the rounds, so each is taken to have {drafts} drafts."
+        yield server.reading(COUNTERS, Counts(-(-drafted // drafts), accepted, drafted), note)
+    elif lengths and drafted != 0:
+        yield server.reading(GAUGE, Means(fmean(lengths), accepted / drafted if drafted else None))
+    elif drafted:
+        raise BadInput(f"no series counts the rounds: trtllm_{DRAFTED_AT} is missing")
+
+
+EXPORTER = Exporter({DRAFTED_AT, ACCEPTED_AT, DRAFTED, ACCEPTED, LENGTH, CONFIG}, _from_metrics)
+
+
+def from_json(record: Record) -> Iterator[Reading]:
+    decoding = record.part("decoding_stats")
+    if "specDecodingStats" in record:
+        yield from _iteration(record)
+    elif "acceptance_length_percentiles" in decoding:
+        length = decoding.part("acceptance_length_percentiles").number("average")
+        rates = decoding.part("draft_acceptance_rate_percentiles")
+        means = Means(length, rates.number("average") if "average" in rates else None)
+        engine = record.part("engine")
+        yield Reading(BENCH, means, engine.text("model"), engine.text("version"))
+    elif "mean" in (tokens := record.part("avg_decoded_tokens_per_iter")) and tokens.number("mean"):
+        date = as_time(record.get("date"), "%Y%m%d-%H%M%S")
+        yield Reading(BENCH, Means(tokens.number("mean")), record.text("model_id"), time=date)
+
+
+def _iteration(record: Record) -> Iterator[Reading]:
+    stats = record.part("specDecodingStats")
+    counts = Counts(
+        stats.count("numRequestsWithDraftTokens"),
+        stats.count("numAcceptedTokens"),
+        stats.count("numDraftTokens"),
+    )
+    # With attention data parallelism each rank has a row, and all copy rank 0's counts.
+    if record.count_if_given("attentionDpRank" if "attentionDpRank" in record else "rank"):
+        note = "Only rank 0's requests are counted, since the other ranks' rows repeat them."
+        yield Reading(ITERATIONS, Counts(0, 0), notes=(note,))
+        return
+    stamp = record.text("timestamp")
+    identity = (stamp, record.count("iter")) if stamp and "iter" in record else None
+    time = as_time(stamp, "%m-%d-%Y %H:%M:%S.%f")
+    yield Reading(ITERATIONS, counts, time=time, identity=identity)

@@ -1,0 +1,102 @@
+"""`harness ingest`: from what real engines report of acceptance to run files."""
+
+import shlex
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from harness.cli import rates
+from harness.cli.exits import refuse
+from harness.errors import BadInput, require_one_of
+from reports.acceptance import INGEST, WORKER
+from reports.results import Result, Run, Status
+from reports.runfile import RunWriter
+
+if TYPE_CHECKING:
+    from harness.acceptance.engines.pooling import Measurement
+
+UNKNOWN = "unknown"
+PLATFORMS = ("cpu", "cuda", "rocm", "npu", UNKNOWN)
+
+
+def ingest(
+    files: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="FILE...",
+            help="Prometheus text or JSON from vLLM, SGLang or TensorRT-LLM, or vLLM's log.",
+            show_default=False,
+        ),
+    ],
+    name: Annotated[
+        str, typer.Option(metavar="WORKLOAD", help="The name of its history.", show_default=False)
+    ],
+    before: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="An earlier snapshot to subtract. One for each FILE."),
+    ] = None,
+    model: Annotated[str | None, typer.Option(help="The one to read, if there are more.")] = None,
+    platform: Annotated[str, typer.Option(help="The server's: cpu, cuda, rocm or npu.")] = UNKNOWN,
+    arch: Annotated[str, typer.Option(help="The server's, such as gfx942.")] = "",
+    device: Annotated[str, typer.Option(help="The server's, such as MI300X.")] = UNKNOWN,
+    commit: Annotated[str | None, typer.Option(help="The engine's.")] = None,
+    time: Annotated[
+        str | None,
+        typer.Option(help="ISO 8601. Default: the time in the file, or else when it was saved."),
+    ] = None,
+    results: Annotated[Path, typer.Option(metavar="DIR", help="For run files.")] = Path("results"),
+) -> None:
+    """Turn an engine's own figures of acceptance into run files."""
+    # Imported late, so that `harness --help` starts without numpy and scipy.
+    from harness.acceptance.engines.files import read
+    from harness.acceptance.engines.pooling import measurements
+
+    try:
+        if not name.strip():
+            raise BadInput("--name is empty. Name the workload, such as chat")
+        require_one_of(PLATFORMS, platform, "platform")
+        stated = None if time is None else _time(time)
+        found = measurements(read(files, before or []), model)
+    except BadInput as error:
+        refuse(error if str(error).endswith((".", "?")) else f"{error}.")
+    words = ["harness", "ingest", *map(str, files), "--name", name]
+    words += [word for path in before or [] for word in ("--before", str(path))]
+    words += [] if model is None else ["--model", model]
+    # It is partial, or the report would take this workload to replace all the others.
+    header = Run("", platform, False, arch, device, commit, partial=True)
+    for when, measured in zip(_in_order([stated or m.time for m in found]), found, strict=True):
+        versions = {measured.engine: measured.version} if measured.version else {}
+        run = replace(header, time=when.isoformat(timespec="milliseconds"), versions=versions)
+        _record(measured, run, name, shlex.join(words), results)
+
+
+def _time(text: str) -> datetime:
+    try:
+        time = datetime.fromisoformat(text)
+        return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        raise BadInput(f"--time takes ISO 8601, such as 2026-03-01T14:30Z, not {text!r}") from None
+
+
+def _in_order(times: list[datetime]) -> list[datetime]:
+    """Appended runs with no date share their file's. A millisecond each keeps them in order."""
+    return [
+        time - timedelta(milliseconds=times[k + 1 :].count(time)) for k, time in enumerate(times)
+    ]
+
+
+def _record(measured: "Measurement", run: Run, name: str, repro: str, folder: Path) -> None:
+    message = "\n".join(measured.notes)
+    metrics = measured.acceptance.metrics()
+    result = Result(WORKER, INGEST, measured.engine, name, Status.PASS, message, metrics, repro)
+    try:
+        writer = RunWriter(folder, run)
+        writer.add(result)
+        writer.close(finished=True)
+    except OSError as error:
+        refuse(f"cannot write into {folder}: {error.strerror}. Choose another --results.")
+    rates.show(measured.acceptance)
+    typer.echo(f"{message}\nWrote {writer.path}".encode(errors="replace").decode())
