@@ -45,17 +45,3 @@ def binomial(p: float, trials: float) -> Estimate:
     low = special.betaincinv(hits, misses + 1, TAIL) if hits else 0
     high = special.betaincinv(hits + 1, misses, 1 - TAIL) if misses else 1
     return Estimate(p, float(low), float(high))
-
-
-def trials_per_round(by_position: ArrayLike, rounds: int, drafts: int) -> float:
-    """How many independent trials a round's drafts are worth, from 1 to `drafts`.
-
-    `by_position[k]` rounds accepted more than k drafts, which gives the variance of one round.
-    """
-    reached = np.asarray(by_position, dtype=float) / rounds
-    mean = reached.sum()
-    if not 0 < mean < drafts:  # No spread can be seen.
-        return 1
-    variance = (2 * np.arange(len(reached)) + 1) @ reached - mean**2
-    widest = mean * (drafts - mean)
-    return float(widest / max(variance, widest / drafts))

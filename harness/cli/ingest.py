@@ -1,6 +1,7 @@
 """`harness ingest`: from what real engines report of acceptance to run files."""
 
 import shlex
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -64,7 +65,9 @@ def ingest(
         refuse(error if str(error).endswith((".", "?")) else f"{error}.")
     words = ["harness", "ingest", *map(str, files), "--name", name]
     words += [word for path in before or [] for word in ("--before", str(path))]
-    words += [] if model is None else ["--model", model]
+    options = {"model": model, "platform": platform, "arch": arch, "device": device}
+    for option, value in (options | {"commit": commit, "time": time}).items():
+        words += [f"--{option}", value] if value and value != UNKNOWN else []
     # It is partial, or the report would take this workload to replace all the others.
     header = Run("", platform, False, arch, device, commit, partial=True)
     for when, measured in zip(_in_order([stated or m.time for m in found]), found, strict=True):
@@ -74,11 +77,11 @@ def ingest(
 
 
 def _time(text: str) -> datetime:
-    try:
+    with suppress(ValueError, OverflowError):
         time = datetime.fromisoformat(text)
-        return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
-    except (ValueError, OverflowError):
-        raise BadInput(f"--time takes ISO 8601, such as 2026-03-01T14:30Z, not {text!r}") from None
+        if time.year >= 1970:
+            return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
+    raise BadInput(f"--time takes ISO 8601, such as 2026-03-01T14:30Z, not {text!r}")
 
 
 def _in_order(times: list[datetime]) -> list[datetime]:

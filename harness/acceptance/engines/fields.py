@@ -2,7 +2,7 @@
 
 import json
 import reprlib
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from datetime import UTC, datetime
 from typing import Any
 
@@ -30,10 +30,12 @@ def as_time(value: object, pattern: str | None = None) -> datetime | None:
     """From seconds since 1970, or from text by `pattern`. Engines name no zone, so it is UTC."""
     try:
         if pattern:
-            return datetime.strptime(str(value), pattern).replace(tzinfo=UTC)
-        return datetime.fromtimestamp(value, UTC) if isinstance(value, int | float) else None
-    except (ValueError, OverflowError, OSError):
+            time = datetime.strptime(str(value), pattern).replace(tzinfo=UTC)
+        else:
+            time = datetime.fromtimestamp(as_number(value, "a time"), UTC)
+    except (BadInput, ValueError, OverflowError, OSError):
         return None
+    return time if time.year >= 1970 else None
 
 
 class Record:
@@ -51,8 +53,17 @@ class Record:
     def part(self, key: str) -> "Record":
         return Record(self.get(key))
 
+    def parts(self, key: str) -> list["Record"]:
+        """Those of a list, or else the one."""
+        value = self.get(key)
+        return [Record(x) for x in (value if isinstance(value, list) else [value])]
+
     def text(self, key: str) -> str:
         return value if isinstance(value := self.get(key), str) else ""
+
+    def identity(self, key: str, *more: Hashable) -> tuple[Hashable, ...]:
+        """For `Reading.identity`. It is empty if the object has no such name."""
+        return (self.text(key), *more) if self.text(key) else ()
 
     def number(self, key: str) -> float:
         return as_number(self.get(key), key)

@@ -2,21 +2,23 @@
 
 import re
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from hashlib import sha256
+from itertools import zip_longest
 from pathlib import Path
 
 from harness.acceptance.engines import prometheus, sglang, trtllm, vllm
 from harness.acceptance.engines.fields import as_time, records
-from harness.acceptance.engines.reading import Means, Reading, at
+from harness.acceptance.engines.reading import Means, Reading, at, noted
 from harness.errors import BadInput
 from reports.textfile import UnreadableFile, read_text
 
 MAX_BYTES = 256 << 20
 EXPORTERS = {"vllm": vllm.EXPORTER, "sglang": sglang.EXPORTER, "trtllm": trtllm.EXPORTER}
 JSON_READERS = (vllm.from_json, sglang.from_json, trtllm.from_json)
-_JSON_START = re.compile(r'\s*(\[\s*)?\{\s*["}]')  # A log's lines may start with a bracket too.
+# A log's lines may start with a bracket too, and polls of TensorRT-LLM with empty lists.
+_JSON_START = re.compile(r'[\s\[\]]*\{\s*["}]')
 
 
 @dataclass(frozen=True)
@@ -28,13 +30,11 @@ class Source:
 
 def read(paths: Sequence[Path], before: Sequence[Path] = ()) -> list[Source]:
     """A file that is given twice counts once, under whatever name."""
-    if len(before) != len(paths):
-        paths = list(dict.fromkeys(paths))
     if before and len(before) != len(paths):
         raise BadInput(f"give one --before for each FILE, in order: {len(before)} for {len(paths)}")
     sources, digests = [], set()
     counted: dict[Hashable, Path] = {}
-    for path, earlier in dict(zip(paths, before or [None] * len(paths), strict=True)).items():
+    for path, earlier in zip_longest(paths, before):
         text, saved = _load(path)
         digest = sha256(text.strip().encode()).digest()
         if digest in digests:
@@ -44,8 +44,8 @@ def read(paths: Sequence[Path], before: Sequence[Path] = ()) -> list[Source]:
         with at(path):
             found = _detect(text, saved)
             if isinstance(found, prometheus.Snapshot):
-                _require_new_servers(found, baseline, path, counted)
-                found = _from_snapshot(found, baseline)
+                notes = _overlap(found, baseline, path, counted)
+                found = noted(_from_snapshot(found, baseline), *notes)
             elif baseline:
                 raise BadInput(f"--before is for Prometheus text, and this is {found[0].format}")
         sources.append(Source(path, saved, found))
@@ -102,7 +102,9 @@ def _from_json(text: str) -> list[Reading]:
             "this JSON has none of the acceptance fields of vLLM, SGLang or TensorRT-LLM. "
             "Was speculative decoding on?"
         )
-    return _noted(readings, f"Passed over {without} record(s) with no acceptance.", bool(without))
+    if without:
+        readings = noted(readings, f"Passed over {without} record(s) with no acceptance.")
+    return trtllm.without_copied_ranks(readings)
 
 
 def _from_snapshot(
@@ -118,27 +120,32 @@ def _from_snapshot(
     readings = [
         reading for server in snapshot.servers.values() for reading in exporter.read(server)
     ]
-    has_gauges = any(isinstance(reading.figures, Means) for reading in readings)
-    note = "Warning: gauges cannot be subtracted, so the length is the later snapshot's."
-    return _noted(readings, note, has_gauges and baseline is not None)
+    if baseline and any(isinstance(reading.figures, Means) for reading in readings):
+        note = "Warning: gauges cannot be subtracted, so the length is the later snapshot's."
+        readings = noted(readings, note)
+    return noted(readings, *snapshot.notes)
 
 
-def _noted(readings: list[Reading], note: str, applies: bool) -> list[Reading]:
-    return [replace(r, notes=(*r.notes, note)) for r in readings] if applies else readings
-
-
-def _require_new_servers(
+def _overlap(
     snapshot: prometheus.Snapshot,
     baseline: prometheus.Snapshot | None,
     path: Path,
     counted: dict[Hashable, Path],
-) -> None:
-    """Two snapshots of one server overlap, unless each has a --before of its own."""
+) -> list[str]:
+    """Two snapshots of one server overlap, unless each has a --before of its own.
+
+    Refuses where that is certain, and else returns a note.
+    """
+    notes = []
     for key, server in snapshot.servers.items():
         start = baseline.servers.get(key) if baseline else None
         origin = (key, server.started, frozenset(start.values.items()) if start else None)
-        if server.started and counted.setdefault(origin, path) != path:
+        if counted.setdefault(origin, path) == path:
+            continue
+        if server.started:
             raise BadInput(
                 f"{counted[origin]} is of the same server, so their sum would count rounds twice. "
                 "Give the earlier one as --before"
             )
+        notes = ["The snapshots are added up as different servers. If they are one, use --before."]
+    return notes

@@ -4,12 +4,11 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from datetime import datetime
 
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
-from harness.acceptance.engines.fields import as_count, as_number, as_time
+from harness.acceptance.engines.fields import as_count, as_number
 from harness.acceptance.engines.reading import MAX_DRAFTS, Counts, Format, Means, Reading, at
 from harness.errors import BadInput
 
@@ -34,7 +33,6 @@ class Server:
     model: str
     values: dict[tuple[str, Labels], float] = field(default_factory=dict)
     started: float | None = None  # Servers of several processes don't say.
-    time: datetime | None = None
     since: str = "Counted since the server started."
 
     def series(self, name: str) -> Iterator[tuple[dict[str, str], float]]:
@@ -53,7 +51,7 @@ class Server:
 
     def reading(self, format: Format, figures: Counts | Means, *notes: str) -> Reading:
         since = (self.since,) if isinstance(figures, Counts) else ()
-        return Reading(format, figures, self.model, time=self.time, notes=since + notes)
+        return Reading(format, figures, self.model, notes=since + notes)
 
 
 @dataclass(frozen=True)
@@ -68,6 +66,7 @@ class Exporter:
 class Snapshot:
     engine: str
     servers: dict[Labels, Server]
+    notes: tuple[str, ...] = ()
 
 
 def small_number(labels: Mapping[str, str], label: str) -> int:
@@ -82,7 +81,7 @@ def parse(text: str, exporters: Mapping[str, Exporter]) -> Snapshot | None:
     engines: set[str] = set()
     servers: dict[Labels, Server] = {}
     births: dict[Labels, list[float]] = defaultdict(list)
-    unit = 1000 if text.rstrip().endswith("# EOF") else 1  # OpenMetrics has seconds, not ms
+    is_whole = True
     for line, match in _wanted(text, exporters, engines):
         with at(f"line {line}"):
             name, sample = match["name"] or STARTED, _sample(match[0])
@@ -98,13 +97,13 @@ def parse(text: str, exporters: Mapping[str, Exporter]) -> Snapshot | None:
                     f"{sample.name} has a second value for the same labels. "
                     "Keep each snapshot in a file of its own"
                 )
-            if isinstance(sample.timestamp, float):
-                server.time = as_time(sample.timestamp * unit)
+            is_whole = match.end() < len(text)
     if len(engines) > 1:
         raise BadInput(f"has series of {' and '.join(sorted(engines))}. Keep one engine's")
     for key, server in servers.items():
-        server.started = min(births.get(key) or births.get((), []), default=None)
-    return Snapshot(engines.pop(), servers) if engines else None
+        server.started = min(births[key] + births[()], default=None)
+    cut = "Warning: a snapshot ends in mid-line, so its last value may be cut off."
+    return Snapshot(engines.pop(), servers, () if is_whole else (cut,)) if engines else None
 
 
 def _wanted(
@@ -149,10 +148,10 @@ def difference(after: Snapshot, before: Snapshot) -> Snapshot:
         key: _subtract(server, before.servers.get(key, Server(server.model)))
         for key, server in after.servers.items()
     }
+    notes = before.notes + after.notes
     if before.servers.keys() - after.servers.keys():
-        for server in servers.values():
-            server.since += " Warning: a server of --before is gone, and its rounds are left out."
-    return Snapshot(after.engine, servers)
+        notes += ("Warning: a server of --before is gone, and its rounds are left out.",)
+    return Snapshot(after.engine, servers, notes)
 
 
 def _subtract(after: Server, before: Server) -> Server:

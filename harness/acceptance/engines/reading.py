@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import accumulate, pairwise
 
@@ -22,8 +22,8 @@ class Format:
         return f"{self.engine} {self.name}"
 
 
-# Units that are not pooled like the rest.
-REQUEST, BENCHMARK = "request", "benchmark run"
+# Units that are pooled in ways of their own. Any other is a part of a total.
+REQUEST, BENCHMARK, LINE, ITERATION = "request", "benchmark run", "line", "iteration"
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,8 @@ class Counts:
     @classmethod
     def of_histogram(cls, histogram: list[int], drafted: int | None) -> "Counts":
         """`histogram[j]` rounds accepted exactly j drafts."""
+        if not histogram:
+            raise BadInput("the histogram of accepted drafts is missing")
         rounds, *by_position = list(accumulate(reversed(histogram)))[::-1]
         return cls(rounds, sum(by_position), drafted, tuple(by_position))
 
@@ -93,8 +95,12 @@ class Reading:
     model: str = ""
     version: str = ""  # the engine's
     time: datetime | None = None
-    identity: Hashable = None  # Files may overlap. Readings that share one count once.
+    identity: tuple[Hashable, ...] = ()  # Files may overlap. Readings that share one count once.
     notes: tuple[str, ...] = ()
+
+
+def noted(readings: list[Reading], *notes: str) -> list[Reading]:
+    return [replace(reading, notes=reading.notes + notes) for reading in readings]
 
 
 @contextmanager

@@ -68,14 +68,12 @@ def from_json(record: Record) -> Iterator[Reading]:
             model = info.text("served_model_name") or info.text("model_path")
             yield Reading(BENCH, Means(record.number(key)), model, info.text("version"))
     # Its OpenAI-compatible routes have the same fields, in a list if there are several choices.
-    details = record.part("sglext").get("spec_tokens_details") or record.get("meta_info")
-    parts = [Record(x) for x in (details if isinstance(details, list) else [details])]
-    for choice, stats in enumerate([*parts, record]):
-        if "spec_verify_ct" in stats and stats.count("spec_verify_ct"):
+    choices = record.part("sglext").parts("spec_tokens_details")
+    for choice, stats in enumerate([record, record.part("meta_info"), *choices]):
+        if stats.count_if_given("spec_verify_ct"):
             counts, notes = _request(stats)
-            name = stats.text("id") or record.text("id")
             time = as_time(stats.get("request_finished_ts") or record.get("created"))
-            identity = (name, choice) if name else None
+            identity = stats.identity("id") or record.identity("id", choice)
             yield Reading(RESPONSES, counts, record.text("model"), "", time, identity, notes)
 
 

@@ -1,11 +1,20 @@
-"""TensorRT-LLM: counters, iteration statistics, `trtllm-bench` and its serving benchmark."""
+"""TensorRT-LLM: counters, iteration statistics, responses, and its two benchmarks."""
 
 from collections.abc import Iterator
 from statistics import fmean
 
 from harness.acceptance.engines.fields import Record, as_time
 from harness.acceptance.engines.prometheus import Exporter, Server, small_number
-from harness.acceptance.engines.reading import BENCHMARK, Counts, Format, Means, Reading
+from harness.acceptance.engines.reading import (
+    BENCHMARK,
+    ITERATION,
+    REQUEST,
+    Counts,
+    Format,
+    Means,
+    Reading,
+    noted,
+)
 from harness.errors import BadInput
 
 COUNTERS = Format("trtllm", "Prometheus counters", "server")
@@ -13,7 +22,8 @@ GAUGE = Format(
     "trtllm", "Prometheus gauges", "server",
     "The length is that of the last iteration before the scrape.",
 )  # fmt: skip
-ITERATIONS = Format("trtllm", "iteration statistics", "iteration")
+ITERATIONS = Format("trtllm", "iteration statistics", ITERATION)
+RESPONSES = Format("trtllm", "responses", REQUEST)
 BENCH = Format(
     "trtllm", "benchmark JSON", BENCHMARK,
     "The figures are means over requests, so a short request weighs as much as a long one.",
@@ -21,7 +31,7 @@ BENCH = Format(
 
 # By position, of finished requests.
 DRAFTED_AT, ACCEPTED_AT = "spec_decode_drafted_tokens_total", "spec_decode_accepted_tokens_total"
-EXPORTED_POSITIONS = 16
+EXPORTED_POSITIONS = 16  # in some versions
 # The same rounds again, from rank 0's iterations.
 DRAFTED, ACCEPTED = "spec_decode_num_draft_tokens_total", "spec_decode_num_accepted_tokens_total"
 LENGTH, CONFIG = "spec_decode_acceptance_length", "speculative_config_info"
@@ -39,7 +49,7 @@ def _from_metrics(server: Server) -> Iterator[Reading]:
     accepted += (0,) * (len(drafted) - len(accepted))
     notes = []
     if len(accepted) == EXPORTED_POSITIONS and accepted[-1]:
-        notes = [f"Warning: only {len(accepted)} positions are exported, so the length may be low."]
+        notes = [f"Warning: positions past {len(accepted)} may be left out, and the length low."]
     counts = Counts(drafted[0], sum(accepted), sum(drafted), accepted)
     yield server.reading(COUNTERS, counts, *notes)
 
@@ -63,7 +73,9 @@ EXPORTER = Exporter({DRAFTED_AT, ACCEPTED_AT, DRAFTED, ACCEPTED, LENGTH, CONFIG}
 def from_json(record: Record) -> Iterator[Reading]:
     decoding = record.part("decoding_stats")
     if "specDecodingStats" in record:
-        yield from _iteration(record)
+        yield _iteration(record)
+    elif "choices" in record:
+        yield from _response(record)
     elif "acceptance_length_percentiles" in decoding:
         length = decoding.part("acceptance_length_percentiles").number("average")
         rates = decoding.part("draft_acceptance_rate_percentiles")
@@ -75,19 +87,40 @@ def from_json(record: Record) -> Iterator[Reading]:
         yield Reading(BENCH, Means(tokens.number("mean")), record.text("model_id"), time=date)
 
 
-def _iteration(record: Record) -> Iterator[Reading]:
+def _response(record: Record) -> Iterator[Reading]:
+    for number, choice in enumerate(record.parts("choices")):
+        if "speculative_decoding" in choice:
+            stats = choice.part("speculative_decoding")
+            counts = Counts.of_histogram(
+                stats.counts("acceptance_histogram"), stats.count("total_draft_tokens")
+            )
+            time, identity = as_time(record.get("created")), record.identity("id", number)
+            yield Reading(RESPONSES, counts, record.text("model"), time=time, identity=identity)
+
+
+def _iteration(record: Record) -> Reading:
     stats = record.part("specDecodingStats")
     counts = Counts(
         stats.count("numRequestsWithDraftTokens"),
         stats.count("numAcceptedTokens"),
         stats.count("numDraftTokens"),
     )
-    # With attention data parallelism each rank has a row, and all copy rank 0's counts.
-    if record.count_if_given("attentionDpRank" if "attentionDpRank" in record else "rank"):
-        note = "Only rank 0's requests are counted, since the other ranks' rows repeat them."
-        yield Reading(ITERATIONS, Counts(0, 0), notes=(note,))
-        return
-    stamp = record.text("timestamp")
-    identity = (stamp, record.count("iter")) if stamp and "iter" in record else None
-    time = as_time(stamp, "%m-%d-%Y %H:%M:%S.%f")
-    yield Reading(ITERATIONS, counts, time=time, identity=identity)
+    rank = record.count_if_given("attentionDpRank") or record.count_if_given("rank") or 0
+    identity = record.identity("timestamp", record.count_if_given("iter"), rank)
+    time = as_time(record.get("timestamp"), "%m-%d-%Y %H:%M:%S.%f")
+    return Reading(ITERATIONS, counts, time=time, identity=identity)
+
+
+def without_copied_ranks(readings: list[Reading]) -> list[Reading]:
+    """Each rank may have a row for an iteration: its own counts, or a copy of rank 0's.
+
+    No field says which. They are copies if no row in the file differs from rank 0's.
+    """
+    first, others = [], []
+    for reading in readings:
+        is_other = reading.format is ITERATIONS and any(reading.identity[2:])
+        (others if is_other else first).append(reading)
+    originals = {(r.identity[1:2], r.figures) for r in first}
+    if others and all((r.identity[1:2], r.figures) in originals for r in others):
+        return noted(first, "The other ranks' rows repeat rank 0's, so only those are counted.")
+    return readings

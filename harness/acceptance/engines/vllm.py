@@ -4,26 +4,27 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 from datetime import datetime, timedelta
 
 from harness.acceptance.engines.fields import Record, as_time
 from harness.acceptance.engines.prometheus import Exporter, Server
 from harness.acceptance.engines.reading import (
     BENCHMARK,
+    LINE,
     REQUEST,
     Counts,
     Format,
     Means,
     Reading,
     at,
+    noted,
 )
 from harness.errors import BadInput
 
 COUNTERS = Format("vllm", "Prometheus counters", "server")
 BENCH = Format("vllm", "benchmark JSON", BENCHMARK)
 RESPONSES = Format("vllm", "responses", REQUEST)
-LOG = Format("vllm", "log", "line")
+LOG = Format("vllm", "log", LINE)
 
 ROUNDS = "spec_decode_num_drafts_total"
 DRAFTED = "spec_decode_num_draft_tokens_total"
@@ -49,13 +50,11 @@ def from_json(record: Record) -> Iterator[Reading]:
         yield Reading(BENCH, _benchmark(record), record.text("model_id"), time=date)
     elif "speculative_decoding" in record.part("metrics"):
         stats = record.part("metrics").part("speculative_decoding")
-        if not (histogram := stats.counts("acceptance_histogram")):
-            raise BadInput("acceptance_histogram is missing")
-        counts = Counts.of_histogram(histogram, stats.count("num_draft_tokens"))
-        yield Reading(
-            RESPONSES, counts, record.text("model"), time=as_time(record.get("created")),
-            identity=record.text("id") or None,
-        )  # fmt: skip
+        counts = Counts.of_histogram(
+            stats.counts("acceptance_histogram"), stats.count("num_draft_tokens")
+        )
+        time, identity = as_time(record.get("created")), record.identity("id")
+        yield Reading(RESPONSES, counts, record.text("model"), time=time, identity=identity)
 
 
 def _benchmark(record: Record) -> Counts | Means:
@@ -111,13 +110,13 @@ def from_log(text: str, saved: datetime) -> list[Reading]:
                 counts, notes = _logged(*found[:4])
             # Two engines may print the same. It is a repeat only if another file has it too.
             seen[whole := (prefix + message).strip()] += 1
-            identity = (whole, seen[whole]) if time else None
+            identity = (whole, seen[whole]) if time else ()
             readings.append(Reading(LOG, counts, model, version, time, identity, notes))
     if damaged and not readings:
         raise BadInput(f"line {damaged[0]} is cut off, or not as vLLM 0.33 writes it")
     if damaged:
         note = f"Warning: passed over {len(damaged)} damaged line(s), first line {damaged[0]}."
-        readings = [replace(reading, notes=(*reading.notes, note)) for reading in readings]
+        return noted(readings, note)
     return readings
 
 
