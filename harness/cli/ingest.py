@@ -27,7 +27,7 @@ def ingest(
     files: Annotated[
         list[Path],
         typer.Argument(
-            metavar="FILE...",
+            metavar="FILE",
             help="Prometheus text or JSON from vLLM, SGLang or TensorRT-LLM, or vLLM's log.",
             show_default=False,
         ),
