@@ -280,8 +280,9 @@ def test_polls_of_trtllm_joined_with_empty_ones(read):
         lambda line: f"\x1b[0;36m[pod/a]\x1b[0m 2026-03-01T14:30:00.5Z {line}",
         lambda line: json.dumps({"log": f"\x1b[32m{line}\n", "stream": "stdout"}),
         lambda line: line.split("] ")[-1],
+        lambda line: line.replace(" ", "\xa0"),
     ],
-    ids=["colour", "docker", "bare"],
+    ids=["colour", "docker", "bare", "pasted"],
 )
 def test_a_log_as_collectors_keep_it(read, dress):
     assert read("\n".join(map(dress, LOG.splitlines()))).totals == (400, LENGTH)
@@ -363,6 +364,7 @@ BAD = {
     "Is speculative decoding on?": ['vllm:num_requests_running{engine="0"} 1.0\n'],
     "did the server have traffic?": [re.sub(r"\} \d+\.0", "} 0.0", AFTER)],
     "is not JSON, or is cut off": [TEXTS["trtllm-bench.json"][:-20]],
+    "Keep only the JSON": ["# last night\n" + TEXTS["vllm-bench.json"]],
     "nested too deeply": ['{"a":' * 100_000],
     "must be fractions": [changed("vllm-bench.json", **{RATES: [75, 55, 40]})],
     "must be cumulative": [changed("vllm-bench.json", **{RATES: [0.4, 0.75, 0.55]})],
@@ -411,6 +413,8 @@ def test_input_past_a_limit_is_refused(refusal, tmp_path, monkeypatch):
     assert "limit of 256 MiB" in refusal(options=[tmp_path / "large"])
     monkeypatch.setattr(prometheus, "MAX_SERIES", 10)
     assert "limit of 10 series" in refusal(AFTER)
+    monkeypatch.setattr(files, "MAX_RECORDS", 3)
+    assert "limit of 3 JSON records" in refusal(TEXTS["trtllm-iterations.json"])
 
 
 ODD = [

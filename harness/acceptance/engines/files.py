@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from hashlib import sha256
-from itertools import zip_longest
+from itertools import islice, zip_longest
 from pathlib import Path
 
 from harness.acceptance.engines import prometheus, sglang, trtllm, vllm
@@ -14,11 +14,11 @@ from harness.acceptance.engines.reading import Means, Reading, at, noted
 from harness.errors import BadInput
 from reports.textfile import UnreadableFile, read_text
 
-MAX_BYTES = 256 << 20
+MAX_BYTES, MAX_RECORDS = 256 << 20, 1_000_000
 EXPORTERS = {"vllm": vllm.EXPORTER, "sglang": sglang.EXPORTER, "trtllm": trtllm.EXPORTER}
 JSON_READERS = (vllm.from_json, sglang.from_json, trtllm.from_json)
 # A log's lines may start with a bracket too, and polls of TensorRT-LLM with empty lists.
-_JSON_START = re.compile(r'[\s\[\]]*\{\s*["}]')
+_JSON_START = re.compile(r"[\s\[\]]*\{")
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,7 @@ def _load(path: Path) -> tuple[str, datetime]:
         text = read_text(path, MAX_BYTES)
     except UnreadableFile as error:
         raise BadInput(error) from None
+    text = text.replace("\N{NO-BREAK SPACE}", " ")  # as in a log pasted from a web page
     return text, as_time(path.stat().st_mtime) or datetime.now(UTC)
 
 
@@ -84,6 +85,8 @@ def _detect(text: str, saved: datetime) -> prometheus.Snapshot | list[Reading]:
         return snapshot
     if not text.strip():
         raise BadInput("the file is empty")
+    if re.search(r'^\[?\{(\s*$|")', text, re.MULTILINE):
+        raise BadInput("other text comes before its JSON. Keep only the JSON")
     raise BadInput(
         "found no acceptance. Expected the Prometheus text or JSON of vLLM, SGLang or "
         f"TensorRT-LLM, or a log with vLLM's {vllm.LOG_MARK!r} lines"
@@ -91,8 +94,11 @@ def _detect(text: str, saved: datetime) -> prometheus.Snapshot | list[Reading]:
 
 
 def _from_json(text: str) -> list[Reading]:
+    objects = list(islice(records(text), MAX_RECORDS + 1))
+    if len(objects) > MAX_RECORDS:
+        raise BadInput(f"has over the limit of {MAX_RECORDS:,} JSON records")
     readings, without = [], 0
-    for number, record in enumerate(records(text), start=1):
+    for number, record in enumerate(objects, start=1):
         with at(f"record {number}"):
             found = [reading for reader in JSON_READERS for reading in reader(record)]
         readings += found
