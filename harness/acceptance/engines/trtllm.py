@@ -116,11 +116,14 @@ def without_copied_ranks(readings: list[Reading]) -> list[Reading]:
 
     No field says which. They are copies if no row in the file differs from rank 0's.
     """
-    first, others = [], []
-    for reading in readings:
-        is_other = reading.format is ITERATIONS and any(reading.identity[2:])
-        (others if is_other else first).append(reading)
+    others = [r for r in readings if _is_of_another_rank(r)]
+    first = [r for r in readings if not _is_of_another_rank(r)]
     originals = {(r.identity[1:2], r.figures) for r in first}
     if others and all((r.identity[1:2], r.figures) in originals for r in others):
         return noted(first, "The other ranks' rows repeat rank 0's, so only those are counted.")
     return readings
+
+
+def _is_of_another_rank(reading: Reading) -> bool:
+    """An iteration's identity is its time, its number and its rank."""
+    return reading.format is ITERATIONS and any(reading.identity[2:])
