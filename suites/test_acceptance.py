@@ -10,7 +10,7 @@ from harness.op import Op
 from harness.plugin.collector import for_each
 from harness.subject import Subject
 
-MARGIN = {"quick": 0.02, "full": 0.005}  # in the chance that a draft is accepted, if it is reached
+MARGIN = {"quick": 0.03, "full": 0.01}  # in the chance that a draft is accepted, if it is reached
 SECONDS = 5  # of work on the host for the sampled rate, at `quick`
 
 

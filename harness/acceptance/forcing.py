@@ -68,7 +68,7 @@ def draft_at(
     T, (M, K), B, V = len(text.tokens), drafts.shape, config.block, config.vocabulary
     # Pages hold one token each: first the text's, which blocks share, and then each block's own.
     starts, block_slots = text.positions[anchors, None], T + torch.arange(M * B).view(M, B)
-    back = torch.arange(int(starts.max()) + B) - starts
+    back = torch.arange(int(text.lengths.max()) + B) - starts
     table = torch.where(
         back < 0, anchors[:, None] + back, block_slots[:, :1] + back.clamp(max=B - 1)
     )

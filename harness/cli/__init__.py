@@ -2,7 +2,7 @@
 
 import typer
 
-from harness.cli import diffing, inspecting, listing, report, run, sweeping, training
+from harness.cli import diffing, ingest, inspecting, listing, report, run, sweeping, training
 
 app = typer.Typer(
     help="Judge speculative-decoding kernels against a PyTorch reference, with or without a GPU.",
@@ -20,3 +20,4 @@ app.command()(inspecting.inspect)
 app.command()(diffing.diff)
 app.command()(sweeping.sweep)
 app.command()(training.train)
+app.command()(ingest.ingest)
