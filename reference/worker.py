@@ -14,6 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from reference.cache import UNQUANTISED, CacheFormat
+from reference.common import widen
 from reference.draft.config import DraftConfig
 from reference.draft.weights import EMBEDDING
 from reference.sampling.noise import fold
@@ -84,9 +85,10 @@ class Worker:
         self.tokens = zeros(columns * page_size)
         self.seen, self.pending, self.num_draft = zeros(), zeros(), zeros()
         self.num_accepted = zeros() + 1  # of its last block: where KDA resumes, to roll back
-        self.draft_probs = zeros(K, V, dtype=torch.float32)
-        self.confidences = zeros(K, dtype=torch.float32) if draft.confidence_head else None
-        self.target_logits = zeros(K + 1, V, dtype=torch.float32)  # that the last step verified by
+        wide = torch.promote_types(like.dtype, torch.float32)
+        self.draft_probs = zeros(K, V, dtype=wide)
+        self.confidences = zeros(K, dtype=wide) if draft.confidence_head else None
+        self.target_logits = zeros(K + 1, V, dtype=wide)  # that the last step verified by
         self.temperature, self.top_p = zeros(dtype=torch.float32), zeros(dtype=torch.float32) + 1
         self.top_k, self.seeds = zeros() + V, zeros(dtype=torch.int64)
         self._prompts: dict[int, int] = {}  # by slot, the lengths of those that are waiting
@@ -148,7 +150,7 @@ class Worker:
         steps = torch.arange(K + 1, device=self.seen.device)
         # A prompt is a request with no drafts: only its last row is sampled from.
         rows = (batch.cu_seqlens[1:] - 1 - self.num_draft)[:, None] + steps
-        logits = self.target.logits(states, rows.clamp(0, len(batch.slots) - 1)).float()
+        logits = widen(self.target.logits(states, rows.clamp(0, len(batch.slots) - 1)))
         sampled = self.temperature > 0
         logits = (logits / self.temperature.where(sampled, 1)[:, None, None]).flatten(0, 1)
         filtered, per_row = self.target_logits.flatten(0, 1), (self.top_k, self.top_p)

@@ -17,6 +17,7 @@ from harness.acceptance.prompts import read_prompts
 from harness.acceptance.serving import Served
 from harness.acceptance.sweep import Sweep
 from harness.acceptance.workloads import Pretrained
+from harness.backends.loader import load
 from harness.backends.torch import backend
 from harness.cli import app
 from harness.errors import BadInput
@@ -60,7 +61,7 @@ def greedy(model, prompt, count):
 
 def assert_served_greedily(workload, expected, count):
     p = WorkerParams(draft_length=4, temperature=0.0, batch=2, context=99)
-    requests = Sweep(workload, CPU, None, count, 0).requests(p)
+    requests = Sweep(workload, CPU, None, count, 0).requests(p, load("torch", "cpu"))
     worker = Served(p, workload.models(p, False), Lineup(backend), CPU, 1).run(requests)
     for request, text, right in zip(requests, worker.texts, expected, strict=True):
         assert text[len(request.prompt) :][: len(right)].tolist() == right

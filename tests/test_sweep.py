@@ -31,7 +31,7 @@ def lengths(results):
 
 
 def test_the_shipped_drafts_accept_4_to_6_tokens_and_rank_0_clearly_fewer(sweep):
-    _, results = sweep("--draft mla,gqa,window,mla-rank0 --sequences 64 --no-oracle")
+    _, results = sweep("--draft mla,gqa,window,mla-rank0 --sequences 64 --oracle 0")
     *full, rank0 = lengths(results)
     assert all(4 < length.value < 6 for length in full)
     assert rank0.high + 1 < min(length.low for length in full)
@@ -53,7 +53,7 @@ def test_a_grid_has_every_combination_and_the_oracle_agrees_with_torch(sweep):
 
 
 def test_with_no_axis_each_is_swept_alone_and_each_has_its_effect(sweep):
-    _, results = sweep("--sequences 8 --new-tokens 24 --no-oracle")
+    _, results = sweep("--sequences 8 --new-tokens 24 --oracle 0")
     settings = [dict(pair.split("=") for pair in result.case.split(",")) for result in results]
     base = settings[6]
     found = {
@@ -65,7 +65,7 @@ def test_with_no_axis_each_is_swept_alone_and_each_has_its_effect(sweep):
     length = dict(zip(found, lengths(results), strict=True))
     assert length["accept=strict"].value < length[""].value - 1
     assert length["scheduler=threshold"].value < length[""].value
-    for same in ("mode=graph", "batch=32"):
+    for same in ("mode=graph", "batch=16"):
         assert length[same] == length[""]
     for other in ("temperature=0", "top_k=2", "top_p=0.7", "cache=e5m2", "context=40"):
         assert length[other] != length[""]
@@ -74,8 +74,8 @@ def test_with_no_axis_each_is_swept_alone_and_each_has_its_effect(sweep):
 
 
 def test_the_repro_repeats_a_point(sweep):
-    _, results = sweep("--top-p 0.9 --cache e4m3fn,same --sequences 3 --seed 5 --no-oracle")
-    output, again = sweep(results[0].repro.removeprefix("harness sweep") + " --no-oracle")
+    _, results = sweep("--top-p 0.9 --cache e4m3fn,same --sequences 3 --seed 5 --oracle 0")
+    output, again = sweep(results[0].repro.removeprefix("harness sweep") + " --oracle 0")
     assert (again[0].case, lengths(again)) == (results[0].case, lengths(results[:1]))
     assert "Conditional" in output
 
@@ -88,7 +88,7 @@ def test_a_planted_fault_shows_as_a_drop_from_the_oracle(sweep):
 
 def test_a_backend_that_raises_is_a_finding_and_the_sweep_goes_on(sweep, backend_file):
     path = backend_file("assert len(x) < 20, 'too many rows'")
-    output, results = sweep(f"--backend {path} --context 30,4 --sequences 1 --no-oracle", code=1)
+    output, results = sweep(f"--backend {path} --context 30,4 --sequences 1 --oracle 0", code=1)
     assert [result.status for result in results] == ["fail", "pass"]
     assert "too many rows" in output
 
@@ -139,7 +139,7 @@ def test_training_repeats_from_its_seed_and_its_file_can_be_swept(sweep, tmp_pat
     assert done.exit_code == 0
     again = training.train(3, 2)
     assert all(torch.equal(x, again[name]) for name, x in load_file(path).items())
-    _, results = sweep(f"--models {path} --draft gqa --sequences 4 --new-tokens 12 --no-oracle")
+    _, results = sweep(f"--models {path} --draft gqa --sequences 4 --new-tokens 12 --oracle 0")
     assert lengths(results)[0].value < 4
 
 

@@ -35,27 +35,28 @@ class Sweep:
     sequences: int | None  # None leaves it to the workload
     new_tokens: int
     seed: int
+    oracle_sequences: int = 0
     emulation_forced: bool = False
     _oracle_results: dict[WorkerParams, Result] = field(default_factory=dict)
 
-    def requests(self, p: WorkerParams) -> list[Request]:
-        """Every backend gets the same prompts and seeds."""
+    def requests(self, p: WorkerParams, loaded: Loaded) -> list[Request]:
+        """Every backend gets the same prompts and seeds, and the slow oracle the first of them."""
         prompts = self.workload.prompts(p, self.sequences, self.seed)
-        stop_tokens = self.workload.stop_tokens
+        if loaded is ORACLE:  # What the prefix scheduler does depends on the whole batch.
+            prompts = prompts[: max(self.oracle_sequences, p.batch * (p.scheduler == "prefix"))]
         requests = requests_for(p, prompts, self.new_tokens, self.seed)
-        return [replace(request, stop_tokens=stop_tokens) for request in requests]
+        return [replace(request, stop_tokens=self.workload.stop_tokens) for request in requests]
 
     def measure(self, p: WorkerParams, loaded: Loaded, on_release: Callable[[], object]) -> Result:
+        requests = self.requests(p, loaded)
         if loaded is not ORACLE:
-            found = self._serve(p, loaded, on_release)
-        else:  # It has no rounded cache, no graphs and no ranks, so many points are one to it.
-            plain = replace(p, cache="same", mode="eager", ranks=1)
-            if plain in self._oracle_results:
-                for _ in self.requests(p):
-                    on_release()
-            else:
-                self._oracle_results[plain] = self._serve(plain, loaded, on_release)
+            found = self._serve(p, loaded, requests, on_release)
+        elif (plain := _for_the_oracle(p)) in self._oracle_results:
             found = self._oracle_results[plain]
+            for _ in requests:
+                on_release()
+        else:
+            found = self._oracle_results[plain] = self._serve(plain, loaded, requests, on_release)
         return replace(found, case=self.case_id(p), repro=self._repro(p, loaded))
 
     def case_id(self, p: WorkerParams) -> str:
@@ -70,7 +71,11 @@ class Sweep:
 
     def _repro(self, p: WorkerParams, loaded: Loaded) -> str:
         words = ["harness", "sweep", *self.platform.options(self.emulation_forced)]
-        words += [] if loaded is ORACLE else ["--backend", loaded.spec]
+        words += (
+            ["--oracle", str(self.oracle_sequences)]
+            if loaded is ORACLE
+            else ["--backend", loaded.spec]
+        )
         base = self._settings(self.workload.base)
         # With no axis at all, the command would sweep them all.
         named = {k: v for k, v in self._settings(p).items() if v != base[k] or k == "draft_length"}
@@ -78,7 +83,10 @@ class Sweep:
         named |= {"sequences": str(self.sequences)} if self.sequences else {}
         return shlex.join(words + [word for k, v in named.items() for word in (option_of(k), v)])
 
-    def _serve(self, p: WorkerParams, loaded: Loaded, on_release: Callable[[], object]) -> Result:
+    def _serve(
+        self, p: WorkerParams, loaded: Loaded, requests: list[Request],
+        on_release: Callable[[], object],
+    ) -> Result:  # fmt: skip
         is_oracle = loaded is ORACLE
         lineup = Lineup(loaded.backend, p.ranks)
         models = self.workload.models(p, is_oracle)
@@ -87,7 +95,7 @@ class Sweep:
         served = Served(p, models, lineup, platform, self.workload.fp8_scale)
         result = Result(WORKER, SWEEP, loaded.backend.name, "", Status.PASS)
         try:
-            result = replace(result, metrics=self._metrics(served, on_release))
+            result = replace(result, metrics=self._metrics(served, requests, on_release))
         except Unsupported as reason:
             result = replace(result, status=Status.UNSUPPORTED, message=str(reason))
         except Failure as failure:
@@ -104,9 +112,10 @@ class Sweep:
             kernels=list(dict.fromkeys(served.checker.launches)), emulated=served.is_emulated,
         )  # fmt: skip
 
-    def _metrics(self, served: Served, on_release: Callable[[], object]) -> dict[str, float]:
-        p, requests = served.params, self.requests(served.params)
-        is_oracle = served.lineup.backend is NONE
+    def _metrics(
+        self, served: Served, requests: list[Request], on_release: Callable[[], object]
+    ) -> dict[str, float]:
+        p, is_oracle = served.params, served.lineup.backend is NONE
         if not p.occurs_on(self.platform.arch):
             raise Unsupported(f"{self.platform.arch} has no {p.cache}")
         if not (self.platform.on_host or is_oracle):
@@ -120,3 +129,8 @@ class Sweep:
             return {}
         speed = {"rounds_per_second": len(rounds.drafted) / seconds}
         return found.metrics() | ({} if served.is_emulated or is_oracle else speed)
+
+
+def _for_the_oracle(p: WorkerParams) -> WorkerParams:
+    """It has no rounded cache, no graphs and no ranks, so many points are one to it."""
+    return replace(p, cache="same", mode="eager", ranks=1)

@@ -27,7 +27,7 @@ USUAL_AXES: Axes = {
     "top_p": [0.7, 0.9, 1.0],
     "accept": ["rejection", "strict"],
     "cache": ["same", "e4m3fn", "e5m2"],
-    "batch": [32, 128, 256],
+    "batch": [16, 64, 256],
     "context": [4, 16, 40],
     "mode": ["eager", "graph"],
     "scheduler": ["off", "threshold", "prefix"],
@@ -49,7 +49,7 @@ class Workload(Protocol):
 
 
 class Tiny:
-    base, axes = WorkerParams(batch=128), USUAL_AXES
+    base, axes = WorkerParams(batch=256), USUAL_AXES
     fp8_scale, stop_tokens = tiny.FP8_SCALE, frozenset[int]()
     SEQUENCES = 256
 

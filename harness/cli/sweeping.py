@@ -50,7 +50,9 @@ def sweep(
         typer.Option(min=1, max=100_000, help="At each point. Default: 256, or all your prompts."),
     ] = None,
     new_tokens: Annotated[int, typer.Option(min=1, max=32_768, help="In each sequence.")] = 48,
-    oracle: Annotated[bool, typer.Option(help="Run the reference beside the backends.")] = True,
+    oracle: Annotated[
+        int, typer.Option(min=0, help="How many of the sequences the reference serves too.")
+    ] = 64,
     target: Annotated[str | None, _option(OWN, "A transformers model.", "NAME_OR_DIR")] = None,
     prompts: Annotated[Path | None, _option(OWN, "Text lines, or JSON Lines.", "FILE")] = None,
     models: Annotated[Path | None, _option(OWN, "Tiny ones, from harness train.", "FILE")] = None,
@@ -88,17 +90,18 @@ def sweep(
         if ORACLE.backend.name in loaded:
             raise BadInput("a backend cannot be named 'oracle'. Rename it.")
         workload = _workload(target, draft, prompts, models, chosen)
-        job = Sweep(workload, chosen, sequences, new_tokens, seed, emulate)
+        job = Sweep(workload, chosen, sequences, new_tokens, seed, oracle, emulate)
+        backends = [*loaded.values(), *[ORACLE] * (oracle > 0)]
         points = grid.points(workload, axes)
         for point in points:
             workload.require_fit(point, new_tokens)
-        total = sum(len(job.requests(point)) for point in points)
+        total = sum(len(job.requests(point, each)) for point in points for each in backends)
     except BadInput as error:
         refuse(error)
     for reason in left_out:
         typer.echo(f"Left out: {reason}")
     table = Table(points, workload.base, is_grid=bool(axes))
-    path = _record(job, table, [*loaded.values(), *[ORACLE] * oracle], total, results)
+    path = _record(job, table, backends, total, results)
     table.finish()
     typer.echo(f"\nWrote {path}. `harness report` draws it.")
     found = [result for row in table.rows for result in row]
@@ -136,7 +139,7 @@ def _record(
     try:
         writer = RunWriter(folder, replace(describe_run(job.platform, job.seed), partial=True))
         table.start(job.platform.device_name, [loaded.backend.name for loaded in backends])
-        with progress_bar("Sweeping", sequences * len(backends)) as advance:
+        with progress_bar("Sweeping", sequences) as advance:
             for point in table.labels:
                 row = [job.measure(point, loaded, advance) for loaded in backends]
                 for result in row:
