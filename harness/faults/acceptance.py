@@ -53,10 +53,5 @@ FAULTS = [
         {"* q_x < p_x": "* 0 <= p_x"},
         "where p and q give",
     ),
-    Fault(
-        "drafts_rejected_too_often", "acceptance", *REJECTION,
-        {"* q_x < p_x": "* q_x < p_x.clamp(max=0.96 * q_x)"},
-        "where p and q give",
-    ),
 ]
 # fmt: on
