@@ -1,5 +1,6 @@
 """One call of a backend, and all that was seen of it."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -28,6 +29,9 @@ class Call:
     trespasses: list[str]  # changes to memory that is no argument's any more, or far from one
     effort: float  # the seconds that the emulator takes for so much work, on a usual machine
     when: str = ""  # which call of the case this is, if there are several
+    # The bytes that emulated kernels moved, by argument. Their own buffers go by other names.
+    loaded: Counter[str] = field(default_factory=Counter)
+    stored: Counter[str] = field(default_factory=Counter)
 
     @cached_property
     def expected(self) -> Mapping[str, Verdict]:

@@ -13,9 +13,9 @@ from harness.probes.layouts import LAYOUTS
 from harness.probes.poison import POISONS
 
 ALL = "all"
-CONDITIONS = ("poison", "far", "high", "rebind", "parallel")
+CONDITIONS = ("poison", "far", "high", "rebind", "parallel", "repeats")
 FLAGS = ("guards", "distributed", "restrided")
-MAX_RANKS = 64
+MAX_RANKS, MAX_REPEATS = 64, 1024
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,7 @@ class Case:
     restrided: bool = False  # whether the pool that replaces it has other strides
     parallel: int = 0  # for that check: the ranks that share the work
     distributed: bool = False  # whether those ranks are processes
+    repeats: int = 0  # for `speed`: how many such batches make up the one that is sent
     seed: int = 0
 
     @property
@@ -145,6 +146,12 @@ def _parse_condition(name: str, text: str, op: Op[Any]) -> str | int:
             raise BadInput(f"ranks cannot share the work of {op.name}. Drop parallel.")
         if text not in map(str, range(1, MAX_RANKS + 1)):
             raise BadInput(f"parallel must be from 1 to {MAX_RANKS}.")
+        return int(text)
+    if name == "repeats":
+        if not op.cases.timed:
+            raise BadInput(f"a batch of {op.name} cannot be repeated. Drop repeats.")
+        if text not in map(str, range(2, MAX_REPEATS + 1)):
+            raise BadInput(f"repeats must be from 2 to {MAX_REPEATS}.")
         return int(text)
     pools = [key for key, argument in op.arguments.items() if argument.is_pool]
     choices = {

@@ -6,6 +6,7 @@ from pathlib import Path
 # Found by path, since `suites` imports the harness and not the other way round.
 SUITES = Path(__file__).resolve().parent.parent / "suites"
 CHECKS = {path.stem.removeprefix("test_"): path for path in sorted(SUITES.glob("test_*.py"))}
+TIMED = "speed"  # It runs only when it is asked for, and then in one process.
 
 
 def rule_of(check: str) -> str:

@@ -197,6 +197,8 @@ class Cases(Generic[P]):
     narrow: Sequence[P] = ()  # the typical case, with its pool in a type of another size
     parallel: Sequence[P] = ()  # batches whose work ranks can share
     laws: Sequence[P] = ()  # for `Op.experiment`, the most telling first
+    # For `speed`: batches of real models, and how many repeats of each make a large batch.
+    timed: Mapping[P, int] = field(default_factory=dict)
 
 
 class Verdict(Protocol):
@@ -231,6 +233,9 @@ class Op(Generic[P]):
     reads_back: bool = False  # it reads what it has just written to a cache, rounding and all
     judge: Judge | None = None  # if some outputs are choices, with more than one right value
     experiment: Callable[[P, Draw], Experiment] | None = None  # if it samples
+    flops: Callable[[Mapping[str, Any]], int] = lambda args: 0  # if they could outlast its bytes
+    # The elements that it must read of a live table, where a call needs only some of them.
+    looks_up: Callable[[Mapping[str, Any], Mapping[str, Tensor]], dict[str, int]] = lambda *_: {}
 
     @property
     def name(self) -> str:

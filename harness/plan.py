@@ -10,7 +10,7 @@ from typing import Any
 from harness import emulation
 from harness.backends.loader import BUILT_IN, Loaded, OtherPlatform, Unavailable, load
 from harness.case import Case
-from harness.checks import CHECKS
+from harness.checks import CHECKS, TIMED
 from harness.errors import BadInput, require_one_of
 from harness.op import Op
 from harness.ops import OPS
@@ -71,7 +71,7 @@ def make_plan(options: Namespace) -> Plan:
             f"no chosen backend implements {', '.join(options.op)}. "
             f"Choose --op from: {', '.join(sorted(implemented))}."
         )
-    checks = [name for name in CHECKS if name in (options.check or CHECKS)]
+    checks = [name for name in CHECKS if name in (options.check or CHECKS.keys() - {TIMED})]
     return Plan(
         platform, backends, left_out, ops, checks, case,
         options.level, options.seed, shard, options.emulate,
@@ -105,9 +105,12 @@ def _case(options: Namespace, ops: list[Op[Any]]) -> Case | None:
     if len(ops) != 1:
         raise BadInput("--case needs exactly one --op.")
     try:
-        return replace(Case.parse(options.case, ops[0]), seed=options.seed)
+        case = Case.parse(options.case, ops[0])
     except BadInput as error:
         raise BadInput(f"--case: {error}") from None
+    if case.repeats and (set(options.check) != {TIMED} or case.views or case.far or case.high):
+        raise BadInput(f"--case: repeats goes with --check {TIMED} alone, and with no layout.")
+    return replace(case, seed=options.seed)
 
 
 def _shard(text: str | None) -> tuple[int, int]:

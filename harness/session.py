@@ -153,6 +153,12 @@ class Session(ExitStack):
         graph = self._graph[0]
         return self._run(step, when, lambda *_: graph.replay(side_stream))[0]
 
+    def work(self, step: Step, tensors: dict[str, Tensor]) -> Callable[[], object]:
+        """The step with nothing watching it, to be timed: its graph, or else the bare call."""
+        if self._graph is not None and not self.platform.on_host:
+            return partial(self._graph[0].replay, side_stream=False)
+        return self._bound(step.problem.args | tensors)
+
     def replace(self, pool: str, layout: str | None = None) -> None:
         """From the next call on, that pool, or with ALL each of them, is another tensor."""
         assert self._last is not None
@@ -175,7 +181,7 @@ class Session(ExitStack):
         call = self._last = Call(
             self.op, self.implementation, step.problem, step.before, self.stage.read(),
             checker.launches, traffic, warnings, clues + self.stage.clues(),
-            self.stage.trespasses(), checker.effort, when,
+            self.stage.trespasses(), checker.effort, when, checker.loaded, checker.stored,
         )  # fmt: skip
         self.effort += call.effort
         self.record.count(call)

@@ -1,4 +1,4 @@
-"""The calls that a device's graph makes of torch, against a mock. No device has run them."""
+"""The calls that a device's graph makes of torch, against a mock."""
 
 from unittest import mock
 
@@ -9,7 +9,7 @@ from harness.platforms.graphs import DeviceGraph
 
 @pytest.fixture
 def runtime():
-    fake = mock.MagicMock(spec=["CUDAGraph", "Stream", "stream", "current_stream", "synchronize"])
+    fake = mock.MagicMock(spec=["CUDAGraph", "Stream", "stream", "synchronize"])
     fake.Stream.side_effect = object
     fake.stream.return_value.__exit__.return_value = False
     return fake
@@ -23,10 +23,9 @@ def test_warm_up_and_capture_share_a_stream_and_a_replay_can_have_another(runtim
     graph.replay(side_stream=True)
     done = [name for name, *_ in runtime.CUDAGraph().method_calls]
     assert done == ["capture_begin", "work", "capture_end", "replay", "replay"]
-    warm, captured, plain, side = (call.args[0] for call in runtime.stream.call_args_list)
+    warm, captured, side = (call.args[0] for call in runtime.stream.call_args_list)
     assert warm is captured
-    assert plain is runtime.current_stream()
-    assert side not in (captured, plain)
+    assert side is not captured
 
 
 def test_a_void_capture_is_ended_and_the_backends_own_error_is_the_one_raised(runtime):

@@ -2,6 +2,7 @@
 
 import importlib
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
@@ -22,7 +23,10 @@ def test_fault_is_caught(fault, plan, request):
     run = plan("--platform=rocm", "--emulate", f"--backend=harness.faults:{fault.name}")
     check = getattr(importlib.import_module(f"suites.test_{fault.check}"), f"test_{fault.check}")
     op = OPS[fault.shows_in or fault.op]
-    for case in check.cases(op, "quick"):
+    cases = check.cases(op, "quick")
+    if fault.check == "speed":  # Emulation times nothing.
+        check = partial(check, benchmark=None)
+    for case in cases:
         seeded = replace(case, seed=request.config.option.seed)
         result = judge(Job(run, fault.name, op, fault.check, seeded), check)
         # An exception would mean that the edit broke the code, not that the check saw the fault.

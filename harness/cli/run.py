@@ -13,6 +13,7 @@ _ISOLATED_PYTEST = [
     *("-c", os.devnull, "--rootdir", str(SUITES.parent), "--noconftest", "--assert=plain"),
     *("--disable-plugin-autoload", "-p", "no:cacheprovider", "--no-header"),
     *("-p", "xdist.plugin", "-p", "pytest_timeout", "-p", "harness.plugin"),
+    *("-p", "pytest_benchmark.plugin"),
 ]
 
 

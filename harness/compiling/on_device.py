@@ -1,17 +1,20 @@
 """On a real device a launch compiles its kernel, and refuses one that does not fit."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 from unittest import mock
 
 from triton.runtime.jit import JITFunction
 
-from harness.case import Case
 from harness.compiling.needs import Needs, needs_of
-from harness.subject import Subject
 
 
-def kernels_launched(subject: Subject, case: Case) -> list[Needs]:
+@contextmanager
+def kernels_launched() -> Iterator[list[Needs]]:
+    """The list is filled when the block ends."""
     launch, latest = JITFunction.run, {}
+    kernels: list[Needs] = []
 
     def watched(self: Any, *args: Any, **kwargs: Any) -> Any:
         # An autotuner's last launch is of the configuration that won.
@@ -19,5 +22,5 @@ def kernels_launched(subject: Subject, case: Case) -> list[Needs]:
         return compiled
 
     with mock.patch.object(JITFunction, "run", watched):
-        subject.run(case)
-    return [needs_of(compiled) for compiled in latest.values() if compiled is not None]
+        yield kernels
+    kernels += [needs_of(compiled) for compiled in latest.values() if compiled is not None]

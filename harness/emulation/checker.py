@@ -1,6 +1,7 @@
 """The memory checker: what the kernels of one call may read and write."""
 
 import gc
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from enum import StrEnum
@@ -55,6 +56,8 @@ class Checker:
         self.conflicts: dict[int, str] = {}  # by the launch's number
         self.program = 0
         self.effort = 0.0
+        self.loaded: Counter[str] = Counter()  # bytes, by the name of the view
+        self.stored: Counter[str] = Counter()
         self._log: races.Log | None = None
         self._owners: dict[View, View | None] = {}
         self._pointed_to: list[View] = []
@@ -114,6 +117,8 @@ class Checker:
         owner = self._owner(view)
         read_only = owner is not None and owner.name not in self.writable
         bounds = owner or view
+        moved = self.loaded if access is Access.LOAD else self.stored
+        moved[bounds.name] += len(addresses) * size
         if access is Access.LOAD:
             outside = addresses[~view.holds(addresses, size)]
             if len(outside) and owner:

@@ -168,6 +168,16 @@ FAULTS = [
         "bytes more than for contiguous inputs",
         {"direct": {"row-gaps"}},
     ),
+    # speed
+    Fault(
+        "repeated_call_skipped", "speed", *TORCH_NORM,
+        {"    out.copy_(":
+         "    if vars(gated_norm).get('last') is x:\n"
+         "        return\n"
+         "    gated_norm.last = x\n"
+         "    out.copy_("},
+        "never written",
+    ),
     # fuzz: it takes a type and a layout together, which no fixed case has.
     Fault(
         "dense_path_for_wider_types", "fuzz", *TORCH_NORM,

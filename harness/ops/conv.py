@@ -123,6 +123,9 @@ _SHARED = {
     "state_indices": SLOT_LIST,
 }
 
+_VERIFYING = ConvDecodeParams(lens=(8, 3, 8, 1), width=8, channels=3 * 12 * 128)
+_PROMPTS = ConvPrefillParams(lens=(200, 1, 55), width=8, channels=3 * 12 * 128)
+
 DECODE = Op(
     kernels.causal_conv,
     {**_SHARED, "num_accepted": PER_SEQUENCE, "out": _OUT},
@@ -135,7 +138,8 @@ DECODE = Op(
         padded=[ConvDecodeParams(**c) for c in batch_cases.DECODE_PADDED],
         histories=[ConvDecodeParams(**c) for c in batch_cases.DECODE_HISTORIES],
         graphs=[ConvDecodeParams(**c) for c in batch_cases.DECODE_GRAPHS],
-        production=[ConvDecodeParams(lens=(8, 3, 8, 1), width=8, channels=3 * 12 * 128)],
+        production=[_VERIFYING],
+        timed={_VERIFYING: 128},
         strategy=batch_cases.strategy(ConvDecodeParams, width=8, channels=_ANY_CHANNELS),
         model_sizes=MODEL_SIZES,
     ),
@@ -156,7 +160,8 @@ PREFILL = Op(
         padded=[ConvPrefillParams(**c) for c in batch_cases.PREFILL_PADDED],
         histories=[ConvPrefillParams(**c) for c in batch_cases.PREFILL_HISTORIES],
         graphs=[ConvPrefillParams(**c) for c in batch_cases.PREFILL_GRAPHS],
-        production=[ConvPrefillParams(lens=(200, 1, 55), width=8, channels=3 * 12 * 128)],
+        production=[_PROMPTS],
+        timed={_PROMPTS: 64},
         strategy=batch_cases.strategy(ConvPrefillParams, width=None, channels=_ANY_CHANNELS),
         model_sizes=MODEL_SIZES,
     ),

@@ -237,6 +237,7 @@ STEP = Op(
             prefilled=st.sampled_from([(), (0,), (1, 2)]),
             **caches.ANY_PAGES,
         ),
+        timed={DraftParams(lens=(8, 3), width=8, block=7, page=64, real=True, rank=256): 64},
         model_sizes={"real": True, "page": 64},
         parallel=[DraftParams(dtype="f16")],
         laws=[

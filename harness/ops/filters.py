@@ -107,6 +107,7 @@ FILTER = Op(
         histories=[],
         graphs=[FilterParams(requests=2, pad=3, steps=len(TURNS))],
         production=[FilterParams(requests=2, vocabulary=163840, dtype="f32")],
+        timed={FilterParams(requests=4, vocabulary=163840, dtype="f32"): 64},
         strategy=st.builds(
             FilterParams,
             requests=st.integers(0, 7),

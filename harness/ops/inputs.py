@@ -78,6 +78,7 @@ INPUTS = Op(
         histories=[InputParams(**batch_cases.CHURN, room=40)],
         graphs=[InputParams(**c, room=40) for c in batch_cases.DECODE_GRAPHS],
         production=[InputParams(lens=(8, 2000, 8), width=2000, block=7, page=64)],
+        timed={InputParams(lens=(8, 3, 8, 1), width=8, block=7, page=64): 64},
         strategy=batch_cases.strategy(
             InputParams, width=8, block=st.integers(1, 8), **caches.ANY_PAGES
         ),

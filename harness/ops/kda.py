@@ -1,7 +1,7 @@
 """The contracts of `kda_recurrent` and `kda_prefill`."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -144,6 +144,11 @@ def _prefill_problems(p: KdaParams, draw: Draw) -> Iterator[Problem]:
         yield problem
 
 
+def state_flops(args: Mapping[str, Any]) -> int:
+    """Each token reads the state with its key and with its query, and adds one product to it."""
+    return 6 * args["out"].numel() * args["state"].shape[3]
+
+
 MODEL_SIZES = {"k": 128, "v": 128}  # Kimi-K3's
 TYPES: list[Keywords] = [
     {"dtype": dtype, "state": state} for dtype in DTYPES for state in ("f32", "bf16")
@@ -186,6 +191,10 @@ _SHARED = {
     "cu_seqlens": PER_SEQUENCE,
 }
 
+RANK: Keywords = {"heads": 12, **MODEL_SIZES}  # Kimi-K3, on one of 8 ranks
+_VERIFYING = RecurrentParams(lens=(8, 3, 8, 1), width=8, **RANK)
+_PROMPTS = KdaParams(lens=(700, 1, 323), **RANK)
+
 RECURRENT = Op(
     kernels.kda_recurrent,
     {**_SHARED, "state_indices": SLOT_TABLE, "num_accepted": PER_SEQUENCE, "out": OUT},
@@ -207,11 +216,13 @@ RECURRENT = Op(
             RecurrentParams(lens=(4, 2, 3), steps=4, state="bf16"),
         ],
         graphs=[RecurrentParams(**c) for c in batch_cases.DECODE_GRAPHS],
-        production=[RecurrentParams(lens=(8, 3, 8, 1), width=8, heads=12, k=128, v=128)],
+        production=[_VERIFYING],
         strategy=batch_cases.strategy(RecurrentParams, width=8, **ANY_SIZE),
         model_sizes=MODEL_SIZES,
         narrow=[RecurrentParams(state="bf16")],
+        timed={_VERIFYING: 32, RecurrentParams(lens=(1, 1, 1, 1), width=1, **RANK): 64},
     ),
+    flops=state_flops,
 )
 
 PREFILL = Op(
@@ -232,9 +243,11 @@ PREFILL = Op(
         ],
         histories=[KdaParams(**c) for c in batch_cases.PREFILL_HISTORIES],
         graphs=[KdaParams(**c) for c in batch_cases.PREFILL_GRAPHS],
-        production=[KdaParams(lens=(700, 1, 323), heads=12, k=128, v=128)],
+        production=[_PROMPTS],
         strategy=batch_cases.strategy(KdaParams, width=None, **ANY_SIZE),
         model_sizes=MODEL_SIZES,
+        timed={_PROMPTS: 16},
     ),
     matrix_units=True,
+    flops=state_flops,
 )

@@ -189,6 +189,8 @@ LAYER = Op(
             **kda.ANY_SIZE,
         ),
         model_sizes=kda.MODEL_SIZES,
+        timed={LayerParams(lens=(8, 3, 8, 1), width=8, **kda.RANK): 32},
     ),
     matrix_units=True,
+    flops=lambda args: 2 * len(args["hidden"]) * args["in_proj"].numel() + kda.state_flops(args),
 )

@@ -170,6 +170,7 @@ MARKOV = Op(
         histories=[],
         graphs=[MarkovParams(requests=2, pad=3, width=2, steps=len(TURNS))],
         production=[MarkovParams(requests=2, width=2, rank=256, vocabulary=163840)],
+        timed={MarkovParams(requests=3, width=7, rank=256, vocabulary=163840): 21},
         strategy=st.builds(
             MarkovParams,
             requests=st.integers(0, 7),
@@ -192,4 +193,6 @@ MARKOV = Op(
     matrix_units=True,
     judge=_judge,
     experiment=Chain,
+    flops=lambda args: 2 * args["logits"].numel() * args["w1"].shape[1],
+    looks_up=lambda args, got: {"w1": got["tokens"].numel() * args["w1"].shape[1]},
 )

@@ -52,6 +52,7 @@ def _problems(p: MergeParams, draw: Draw) -> Iterator[Problem]:
 
 _SIDE = replace(OUT, role=Role.INPUT, broadcasts=False)
 _SIDE_LSE = replace(LSE, role=Role.INPUT, broadcasts=False)
+_REAL = MergeParams(tokens=28, heads=64, dim=512)
 
 MERGE = Op(
     kernels.merge_attention,
@@ -79,7 +80,8 @@ MERGE = Op(
         ],
         histories=[],
         graphs=[MergeParams(pad=7, steps=len(TURNS))],
-        production=[MergeParams(tokens=28, heads=64, dim=512)],
+        production=[_REAL],
+        timed={_REAL: 32},
         strategy=st.builds(
             MergeParams,
             tokens=st.integers(0, 20),

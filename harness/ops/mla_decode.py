@@ -1,7 +1,8 @@
 """The contract of `mla_decode`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from hypothesis import strategies as st
@@ -42,6 +43,13 @@ def _problems(p: MlaDecodeParams, draw: Draw) -> Iterator[Problem]:
         yield problem
 
 
+def _flops(args: Mapping[str, Any]) -> int:
+    queries, keys = args["cu_seqlens"].diff().long(), args["seq_lens"].long()
+    pairs = queries * keys - args["causal"] * (keys > 0) * queries * (queries - 1) // 2
+    _, H, width = args["q"].shape
+    return 2 * int(pairs.sum()) * H * (width + args["out"].shape[2])
+
+
 # Sequences that end just before, at and just after each usual size of a tile or a split, beside a
 # very short one. The last has a split that only its last query can see.
 _EDGES: list[Keywords] = [
@@ -57,6 +65,7 @@ _BLOCKS: list[Keywords] = [
 _REAL = MlaDecodeParams(
     lens=(7, 3, 7), width=7, context=(0, 1100, 61), heads=64, causal=False, **caches.MLA_MODEL_SIZES
 )
+_LONG = replace(_REAL, context=(4000, 1100, 2500, 600), heads=16, causal=True)
 
 DECODE = Op(
     kernels.mla_decode,
@@ -109,7 +118,13 @@ DECODE = Op(
         model_sizes=caches.MLA_MODEL_SIZES | {"heads": 16},
         narrow=[MlaDecodeParams(cache="e5m2")],
         parallel=[MlaDecodeParams(**attention.PARALLEL, causal=causal) for causal in (False, True)],
+        timed={
+            replace(_LONG, lens=(1, 1, 1, 1), width=1): 32,
+            replace(_LONG, lens=(8, 3, 8, 1), width=8): 32,
+            _REAL: 64,
+        },
     ),
+    flops=_flops,
     matrix_units=True,
     sharded_by=shard.SHARD,
 )

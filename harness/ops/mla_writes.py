@@ -1,6 +1,6 @@
 """The contracts of `mla_cache_write`, `mla_rope_cache` and `mla_context_insert`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -118,12 +118,17 @@ def _insert_problems(p: InsertParams, draw: Draw) -> Iterator[Problem]:
         yield problem
 
 
+def _angles_used(args: Mapping[str, Any], got: Mapping[str, Tensor]) -> dict[str, int]:
+    return {"cos_sin": args["cos_sin"][args["positions"].unique()].numel()}
+
+
 def _cases(
     params: Any,
     single: Keywords,
     tiled: Keywords,
     plain: list[Keywords],
     production: Keywords,
+    timed: Keywords,
     **drawn: st.SearchStrategy[Any],
 ) -> Cases[Any]:
     """What the three have in common, and the settings that each one adds."""
@@ -146,6 +151,7 @@ def _cases(
         strategy=batch_cases.strategy(params, width=20, **caches.ANY_MLA, **drawn),
         model_sizes=caches.MLA_MODEL_SIZES,
         narrow=[params(cache="e5m2")],
+        timed={replace(real, **production, **timed): 64},
     )
 
 
@@ -153,6 +159,7 @@ _ROTATIONS: list[Keywords] = [
     *({"interleaved": False, **sizes} for sizes in [{}, *caches.MLA_SIZES]),
     {"context": (4097,), "lens": (2,), "page": 64},  # past what float16 can count
 ]
+_PROMPTS: Keywords = {"lens": (200, 1, 55), "width": 200}
 
 _TOKENS = Argument(Role.INPUT, ("token", "feature"))
 _QUERIES = Argument(Role.INPUT, ("token", "head", "feature"))
@@ -172,7 +179,7 @@ CACHE_WRITE = Op(
     kernels.mla_cache_write,
     _KEYS | _DESTINATION,
     _write_problems,
-    _cases(MlaParams, single={}, tiled={}, plain=[], production={}),
+    _cases(MlaParams, single={}, tiled={}, plain=[], production={}, timed=_PROMPTS),
     exact=True,
 )
 
@@ -193,9 +200,11 @@ ROPE_CACHE = Op(
         tiled={"heads": 19},
         plain=[*_ROTATIONS, {"none": (1,), "interleaved": False}],
         production={"heads": 64},
+        timed={},
         heads=st.sampled_from([2, 1, 3, 17]),
         interleaved=st.booleans(),
     ),
+    looks_up=_angles_used,
 )
 
 CONTEXT_INSERT = Op(
@@ -220,9 +229,11 @@ CONTEXT_INSERT = Op(
             {"last_page": 64, "layers": 5, "cache": "e5m2"},
         ],
         production={"layers": 5},
+        timed=_PROMPTS,
         layers=st.integers(1, 3),
         own_slots=st.booleans(),
         last_page=st.sampled_from([0, 0, 8]),
         interleaved=st.booleans(),
     ),
+    looks_up=_angles_used,
 )

@@ -56,6 +56,7 @@ def _problem(p: NormParams, tokens: int, rows: int, weight: Tensor, draw: Draw) 
 
 WEIGHT = Argument(Role.INPUT, ("feature",))
 _AXES = ("token", "head", "feature")
+_REAL = NormParams(tokens=256, heads=12, v=128)
 
 NORM = Op(
     kernels.gated_norm,
@@ -78,7 +79,8 @@ NORM = Op(
         padded=[NormParams(tokens, pad) for tokens in (0, 1, 6) for pad in (2, 37)],
         histories=[],
         graphs=[NormParams(pad=15, steps=len(TURNS))],
-        production=[NormParams(tokens=256, heads=12, v=128)],
+        production=[_REAL],
+        timed={_REAL: 64},
         strategy=st.builds(
             NormParams,
             tokens=st.integers(0, 40),

@@ -119,6 +119,13 @@ def _judge(args: Mapping[str, Any], got: Mapping[str, Tensor], usual: Any) -> di
     return {"tokens": Choice(in_tokens), "count": Choice(in_count)}
 
 
+def _rows_needed(args: Mapping[str, Any], got: Mapping[str, Tensor]) -> dict[str, int]:
+    """Logits up to the first rejection, and of q only the row that a replacement depends on."""
+    count, V = got["count"].clamp(min=0), args["target_logits"].shape[2]
+    replaced = (count > 0) & (count <= args["num_draft"]) & (args["temperature"] > 0)
+    return {"target_logits": int(count.sum()) * V, "draft_probs": int(replaced.sum()) * V}
+
+
 class Rounds:
     """Each of `lens` is a kind of request, whose p and q are the same in every round."""
 
@@ -230,6 +237,7 @@ REJECTION = Op(
         histories=[],
         graphs=[RejectionParams(**batch_cases.DECODE_GRAPHS[0], logits="masked")],
         production=[RejectionParams(lens=(7, 3), width=7, vocabulary=163840)],
+        timed={RejectionParams(lens=(7, 3, 7, 5), width=7, vocabulary=163840): 32},
         strategy=batch_cases.strategy(
             RejectionParams,
             width=5,
@@ -250,4 +258,5 @@ REJECTION = Op(
     ),
     judge=_judge,
     experiment=Rounds,
+    looks_up=_rows_needed,
 )

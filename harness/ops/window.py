@@ -127,6 +127,7 @@ INDICES = Op(
         histories=[WindowParams(**batch_cases.CHURN, room=40)],
         graphs=[WindowParams(**c, room=40) for c in batch_cases.DECODE_GRAPHS],
         production=[WindowParams(**_REAL)],
+        timed={WindowParams(**_REAL): 64},
         strategy=batch_cases.strategy(WindowParams, width=8, **caches.ANY_PAGES, **_ANY_WINDOW),
         model_sizes=_MODEL_SIZES,
     ),
@@ -190,6 +191,8 @@ SPARSE = Op(
         model_sizes=_MODEL_SIZES | {"dim": 512, "heads": 16},
         narrow=[SparseParams(cache="e5m2")],
         parallel=[SparseParams(**attention.PARALLEL)],
+        timed={_SPARSE_REAL: 64},
     ),
+    flops=lambda args: 4 * int((args["indices"] != NONE).sum()) * args["q"].shape[1:].numel(),
     matrix_units=True,
 )

@@ -49,8 +49,10 @@ class DeviceGraph:
         return self._on(self.capture_stream, captured)
 
     def replay(self, side_stream: bool) -> None:
-        stream = self.runtime.Stream() if side_stream else self.runtime.current_stream()
-        self._on(stream, self.graph.replay)
+        if side_stream:
+            self._on(self.runtime.Stream(), self.graph.replay)
+        else:
+            self.graph.replay()
 
     def _on(self, stream: Any, work: Callable[[], object]) -> object:
         self.runtime.synchronize()

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.checks import SUITES
+from harness.checks import SUITES, TIMED
 from harness.errors import BadInput
 from harness.options import add_options
 
@@ -31,7 +31,10 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object
     if _runs_suites(config) and not hasattr(config, "workerinput"):
         if not hasattr(option, "numprocesses"):
             raise pytest.UsageError("the suites need pytest-xdist. Install it, and leave it on.")
-        if option.numprocesses is None and not option.usepdb:
+        if TIMED in option.check:
+            if option.numprocesses:
+                raise pytest.UsageError(f"--check {TIMED} needs the machine to itself. Drop -n.")
+        elif option.numprocesses is None and not option.usepdb:
             option.numprocesses = 1 if option.case else min(_cores(), MAX_WORKERS)
             option.dist = "worksteal" if option.dist == "no" else option.dist
         if option.maxworkerrestart is None:

@@ -4,6 +4,7 @@ import gc
 import json
 from collections.abc import Generator
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -73,13 +74,16 @@ class Runner:
                 watchdog.watch(pyfuncitem.nodeid, job.result(Status.CRASH, case=case))
 
         watch()
-        result = pyfuncitem.stash[RESULT] = judge(job, pyfuncitem.function, watch)
+        fixtures = {k: v for k, v in pyfuncitem.funcargs.items() if k == "benchmark"}
+        result = judge(job, partial(pyfuncitem.function, **fixtures), watch)
+        if result.status is not Status.PASS and not self.plan.platform.answers():
+            message = f"The device stopped answering this process.\n{result.message}"
+            result = replace(result, status=Status.CRASH, message=message)
+            if watchdog:
+                watchdog.give_up(pyfuncitem.nodeid, result)
+            pyfuncitem.session.shouldfail = "the device no longer answers this process"
+        pyfuncitem.stash[RESULT] = result
         if watchdog:
-            if result.status is not Status.PASS and not self.plan.platform.answers():
-                message = f"The device stopped answering this process.\n{result.message}"
-                watchdog.give_up(
-                    pyfuncitem.nodeid, replace(result, status=Status.CRASH, message=message)
-                )
             watchdog.rest()
         return True
 
