@@ -47,7 +47,7 @@ class Plan:
         return shlex.join([*words, "--seed", str(self.seed)])
 
 
-def make_plan(options: Namespace) -> Plan:
+def make_plan(options: Namespace, device: int = 0) -> Plan:
     """Starts the emulator if need be, and imports the backends. Raises `BadInput`."""
     for name in options.op:
         require_one_of(OPS, name, "operation")
@@ -62,6 +62,7 @@ def make_plan(options: Namespace) -> Plan:
         require_device=options.require_device,
         emulate=options.emulate,
     )
+    platform.use_device(device)  # before any backend asks which it is
     if platform.on_host and not options.require_device:
         emulation.install(platform.name, platform.arch)
     backends, left_out = _backends(options.backend, platform.name)

@@ -30,8 +30,9 @@ def on_each(subject: Subject, session: Session, work: Callable[[Session, int], T
         raise Inconclusive("This build of torch has no torch.distributed.")
     store = f"{session.enter_context(tempfile.TemporaryDirectory())}/store"
     task = ticket_for(subject, session.case), work.__module__, work.__name__, store
+    own_device = subject.platform.device_index()
     others = [
-        session.enter_context(closing(Helper())).start(_serve, *task, rank)
+        session.enter_context(closing(Helper())).start(_serve, *task, rank, own_device + rank)
         for rank in range(1, count(session))
     ]
     try:
@@ -66,13 +67,13 @@ def _finish(others: list[Iterator[Any]]) -> None:
         list(other)
 
 
-def _serve(ticket: Ticket, module: str, name: str, store: str, rank: int) -> Iterator[str]:
+def _serve(
+    ticket: Ticket, module: str, name: str, store: str, rank: int, device: int
+) -> Iterator[str]:
     platform = Platform(**ticket["platform"])
     if platform.on_host:
         emulation.install(platform.name, platform.arch)
-    else:
-        runtime = torch.get_device_module(platform.device)
-        runtime.set_device(rank % runtime.device_count())
+    platform.use_device(device)
     subject, case = redeem(ticket)
     yield "ready"
     with subject.session(case) as session, _group(session, store, rank):
@@ -100,6 +101,6 @@ def _group(session: Session, store: str, rank: int) -> Iterator[None]:
 def _meeting_place(session: Session) -> torch.device:
     """The platform's own backend serves if each rank has a device, and otherwise gloo."""
     platform = session.platform
-    if platform.on_host or torch.get_device_module(platform.device).device_count() < count(session):
+    if platform.on_host or platform.device_count() < count(session):
         return torch.device("cpu")
     return platform.device

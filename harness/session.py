@@ -155,7 +155,7 @@ class Session(ExitStack):
 
     def work(self, step: Step, tensors: dict[str, Tensor]) -> Callable[[], object]:
         """The step with nothing watching it, to be timed: its graph, or else the bare call."""
-        if self._graph is not None and not self.platform.on_host:
+        if self._graph is not None:
             return partial(self._graph[0].replay, side_stream=False)
         return self._bound(step.problem.args | tensors)
 

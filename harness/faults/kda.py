@@ -32,8 +32,7 @@ FAULTS = [
     ),
     Fault(
         "decay_in_bfloat16", "values", *PREFILL,
-        {"    dtype: tl.constexpr = q.dtype": "    G = G.to(tl.bfloat16).to(tl.float32)\n"
-                                              "    dtype: tl.constexpr = q.dtype"},
+        {"in_k, g, 0.0), 0)": "in_k, g, 0.0), 0).to(tl.bfloat16).to(tl.float32)"},
         "elements are wrong",
     ),
     Fault(
@@ -91,7 +90,7 @@ FAULTS = [
     ),
     Fault(
         "scratch_partly_written", "padding", *PREFILL,
-        {"ts, ts, C, C), P)": "ts, ts, C, C), P, mask=i >= j)"},
+        {"ts, C, C), P)": "ts, C, C), P, mask=i >= j)"},
         "all NaN",
     ),
     Fault(
@@ -134,7 +133,11 @@ FAULTS = [
     ),
     Fault(
         "history_replaced_by_last_tile", "guards", *CONV_PREFILL,
-        {"if offset == 0:": "if offset + BT >= length:"},
+        {"mask=(columns < kept) & in_c)\n":
+         "mask=(columns < kept) & in_c & (length <= BT))\n"
+         "    elif offset + BT >= length:\n"
+         "        ends = inputs_at(length - 3 + tokens - offset, length, x, x_s, in_c)\n"
+         "        tl.store(state + (tokens - offset) * state_s[2], ends, (tokens < offset + 3) & in_c)\n"},
         "in reverse order",
     ),
     # steps
@@ -176,6 +179,11 @@ FAULTS = [
          "        return\n"
          "    gated_norm.last = x\n"
          "    out.copy_("},
+        "never written",
+    ),
+    Fault(
+        "grid_capped", "speed", *NORM,
+        {"triton.cdiv(T * H, PAIRS)": "min(triton.cdiv(T * H, PAIRS), 64)"},
         "never written",
     ),
     # fuzz: it takes a type and a layout together, which no fixed case has.

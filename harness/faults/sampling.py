@@ -22,7 +22,7 @@ FAULTS = [
     ),
     Fault(
         "top_p_before_top_k", "values", *FILTER,
-        {"p < 1, floor, top": "p < 1, floor * 0, top"},
+        {"p < 1, floor, True": "p < 1, floor * 0, True"},
         "since top-k or top-p drops it",
     ),
     Fault(
@@ -63,7 +63,7 @@ FAULTS = [
     # distribution
     Fault(
         "always_accept", "distribution", *REJECTION,
-        {"uniform(seed, ACCEPT + k.to(tl.int32)) * q < p": "0 * q < p"},
+        {"u * q < p": "0 * q < p"},
         "draft 0 (of 3 drafts, at temperature 1) is rejected in 0 of",
     ),
     Fault(

@@ -19,7 +19,7 @@ from harness.ops.markov import drawn_from
 from harness.ops.pages import Paging
 from reference.draft.config import ConfigError, DraftConfig, GroupedQuery, Latent, Window
 from reference.draft.step import PLACEHOLDER, draft_step
-from reference.draft.weights import HEAD, draft_shapes, random_weights
+from reference.draft.weights import EMBEDDING, HEAD, NAMES, draft_shapes, random_weights
 from reference.kernels.paged import slots_at
 from reference.kernels.rope import Yarn
 
@@ -41,6 +41,7 @@ class DraftParams(caches.CacheParams):
     attention: Kind = "mla"
     real: bool = False  # the head sizes of Kimi-K3, Qwen3 or DeepSeek-V4
     layers: int = 2
+    hidden: int = field(default=32, metadata={"least": 2})
     block: int = 3
     bonus: bool = False  # the bonus-anchor layout
     causal: bool = False
@@ -62,12 +63,13 @@ class DraftParams(caches.CacheParams):
     def config(self) -> DraftConfig:
         is_mla = self.attention == "mla"
         return DraftConfig(
-            attention=_ATTENTION[self.attention, self.real], hidden=32, intermediate=48,
+            attention=_ATTENTION[self.attention, self.real], hidden=self.hidden,
+            intermediate=self.hidden * 3 // 2, target_hidden=self.hidden // 2,
             yarn=Yarn(32, 64, mscale=1, mscale_all_dim=0.7) if is_mla else None,
             interleaved=self.attention != "gqa", causal=self.causal, layers=self.layers,
             vocabulary=self.vocabulary, mask_token=self.vocabulary - 1,
             draft_vocabulary=(self.vocabulary + 1) // 2 if self.reduced else self.vocabulary,
-            block=self.block, bonus_anchor=self.bonus, target_layer_ids=(0, 2, 3), target_hidden=16,
+            block=self.block, bonus_anchor=self.bonus, target_layer_ids=(0, 2, 3),
             markov_rank=self.rank, markov_head=self.markov,
             confidence_head=self.confidence != "off",
             confidence_with_markov=self.confidence == "markov",
@@ -163,6 +165,24 @@ def _judge(
     return expected | {"tokens": Choice(faults)}
 
 
+def _flops(args: Mapping[str, Any]) -> int:
+    """Of the products with weights, which outweigh attention at these lengths."""
+    config, flops = args["config"], 0
+    blocks, context = int((args["seq_lens"] > 0).sum()), int((args["slots"] != NONE).sum())
+    for name, shape in draft_shapes(config).items():
+        if len(shape) == 2 and not name.endswith(_LOOKED_UP):
+            rows = blocks * (config.block if name.startswith("layers.") else config.drafts)
+            is_context = name.startswith(NAMES[type(config.attention)].context_proj)
+            flops += 2 * (context if is_context else rows) * shape[0] * shape[1]
+    return flops
+
+
+def _rows_needed(args: Mapping[str, Any], got: Mapping[str, Tensor]) -> dict[str, int]:
+    tables = [name for name in args if name.removesuffix("]").endswith(_LOOKED_UP)]
+    return {name: args[name][: got["tokens"].numel()].numel() for name in tables}
+
+
+_LOOKED_UP = (EMBEDDING, "markov_w1.weight")
 _KINDS: tuple[Kind, ...] = get_args(Kind)
 _MODELS: list[Keywords] = [
     *({"attention": kind, "dtype": dtype} for kind in _KINDS for dtype in ("f16", "f32")),
@@ -177,6 +197,11 @@ _MODELS: list[Keywords] = [
     {"shared": True, "context": (40, 70, 32), "page": 4},
     *batch_cases.EMPTY,
 ]
+# Kimi-K3's depth, block and heads. At its full width the oracle would take tens of gigabytes.
+_TIMED = DraftParams(
+    lens=(8, 3), width=8, context=(1100, 61), page=64, real=True, layers=5, hidden=1024, block=7,
+    vocabulary=16384, rank=256,
+)  # fmt: skip
 _PER_REQUEST = Argument(Role.OUTPUT, ("sequence", "draft"))
 _BLOCK = Argument(Role.INDEX, ("sequence", "draft"))
 
@@ -237,7 +262,7 @@ STEP = Op(
             prefilled=st.sampled_from([(), (0,), (1, 2)]),
             **caches.ANY_PAGES,
         ),
-        timed={DraftParams(lens=(8, 3), width=8, block=7, page=64, real=True, rank=256): 64},
+        timed={_TIMED: 64},
         model_sizes={"real": True, "page": 64},
         parallel=[DraftParams(dtype="f16")],
         laws=[
@@ -249,5 +274,7 @@ STEP = Op(
     sharded_weight=f"weights[{HEAD}]",
     reads_back=True,
     judge=_judge,
+    flops=_flops,
+    looks_up=_rows_needed,
     experiment=lambda p, draw: Blocks(next(_problems(p, draw))),
 )

@@ -23,8 +23,6 @@ from harness.ops.batches import (
 )
 from reference.kda_layer import kda_layer
 
-HIDDEN_SIZE = 24
-
 
 @dataclass(frozen=True)
 class LayerParams(kda.KdaParams, DecodeParams):
@@ -33,6 +31,7 @@ class LayerParams(kda.KdaParams, DecodeParams):
     prompts: tuple[int, ...] = ()  # the lengths of the prefilling ones
     tail: int = 0  # rows of `out` beyond those of `hidden`
     eps: float = 1e-5
+    hidden: int = 24
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -43,7 +42,7 @@ class LayerParams(kda.KdaParams, DecodeParams):
 def _problems(p: LayerParams, draw: Draw) -> Iterator[Problem]:
     H, K, V, dtype = p.heads, p.k, p.v, DTYPES[p.dtype]
     channels = H * (K + K + V)
-    in_proj = draw.normal(channels + H * (K + V + 1), HIDDEN_SIZE) / HIDDEN_SIZE**0.5
+    in_proj = draw.normal(channels + H * (K + V + 1), p.hidden) / p.hidden**0.5
     weights = {
         "in_proj": in_proj.to(dtype),
         "conv_weight": conv.conv_weight(channels, draw),
@@ -56,7 +55,7 @@ def _problems(p: LayerParams, draw: Draw) -> Iterator[Problem]:
         mixed = bool(decode.requests and prefill.requests)
         problem = Problem(
             {
-                "hidden": draw.normal(T, HIDDEN_SIZE).to(dtype),
+                "hidden": draw.normal(T, p.hidden).to(dtype),
                 **weights,
                 "conv_state": conv.conv_pool(decode.pool_size, channels, p.width, draw).to(dtype),
                 "state": kda.state_pool(p, decode.pool_size, draw),
@@ -189,7 +188,7 @@ LAYER = Op(
             **kda.ANY_SIZE,
         ),
         model_sizes=kda.MODEL_SIZES,
-        timed={LayerParams(lens=(8, 3, 8, 1), width=8, **kda.RANK): 32},
+        timed={LayerParams(lens=(8, 3, 8, 1), width=8, hidden=7168, **kda.RANK): 32},
     ),
     matrix_units=True,
     flops=lambda args: 2 * len(args["hidden"]) * args["in_proj"].numel() + kda.state_flops(args),

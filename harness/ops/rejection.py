@@ -237,7 +237,7 @@ REJECTION = Op(
         histories=[],
         graphs=[RejectionParams(**batch_cases.DECODE_GRAPHS[0], logits="masked")],
         production=[RejectionParams(lens=(7, 3), width=7, vocabulary=163840)],
-        timed={RejectionParams(lens=(7, 3, 7, 5), width=7, vocabulary=163840): 32},
+        timed={RejectionParams(lens=(7, 3, 7, 5), width=7, vocabulary=163840, heat="one"): 32},
         strategy=batch_cases.strategy(
             RejectionParams,
             width=5,

@@ -32,6 +32,17 @@ class Platform:
         """Whether tensors live in host memory, where Triton kernels can only be interpreted."""
         return self.emulated or self.name == "cpu"
 
+    def device_count(self) -> int:
+        return 1 if self.on_host else torch.get_device_module(self.device).device_count()
+
+    def device_index(self) -> int:
+        """Of the device that this process uses."""
+        return 0 if self.on_host else torch.get_device_module(self.device).current_device()
+
+    def use_device(self, index: int) -> None:
+        if not self.on_host:
+            torch.get_device_module(self.device).set_device(index % self.device_count())
+
     def synchronize(self) -> None:
         if not self.on_host:
             torch.get_device_module(self.device).synchronize()

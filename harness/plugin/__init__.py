@@ -34,6 +34,7 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object
         if TIMED in option.check:
             if option.numprocesses:
                 raise pytest.UsageError(f"--check {TIMED} needs the machine to itself. Drop -n.")
+            option.benchmark_quiet = True  # The summary has its table, and the floor besides.
         elif option.numprocesses is None and not option.usepdb:
             option.numprocesses = 1 if option.case else min(_cores(), MAX_WORKERS)
             option.dist = "worksteal" if option.dist == "no" else option.dist
@@ -48,6 +49,7 @@ def pytest_configure(config: pytest.Config) -> None:
     # Imported late, since they bring torch.
     from harness.plan import make_plan
     from harness.plugin.collector import Collector
+    from harness.plugin.devices import Devices
     from harness.plugin.recorder import Recorder
     from harness.plugin.runner import Runner
     from harness.plugin.summary import Summary
@@ -60,13 +62,15 @@ def pytest_configure(config: pytest.Config) -> None:
     try:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("ignore", DeprecationWarning)  # Vendors' imports raise dozens.
-            plan = make_plan(config.option)
+            plan = make_plan(config.option, worker["device"] if worker else 0)
     except BadInput as error:
         raise pytest.UsageError(str(error)) from None
     for warning in caught if worker is None else []:  # once, in pytest's summary
         config.issue_config_time_warning(warning.category(str(warning.message)), stacklevel=2)
     config.pluginmanager.register(Collector(plan))
     config.pluginmanager.register(Runner(config, plan))
+    if worker is None:
+        config.pluginmanager.register(Devices(plan.platform.device_count()))
     if worker is None and not config.option.collectonly:
         recorder = Recorder(config, plan, scratch)
         config.pluginmanager.register(recorder)

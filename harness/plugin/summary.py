@@ -7,6 +7,7 @@ import pytest
 
 from harness.plan import Plan
 from harness.plugin.runner import result_on
+from harness.speed.table import speed_table
 from reports.latest import tally
 from reports.results import Result, Status
 
@@ -54,6 +55,10 @@ class Summary:
             self.verdict = "ok"
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if figures := list(speed_table(self.results)):
+            emulated = any(result.emulated for result in self.results)
+            terminalreporter.section("speed, emulated" if emulated else "speed")
+            terminalreporter.line("\n".join(figures))
         terminalreporter.section("conformance")
         for line in self._counts() + self._remarks():
             terminalreporter.line(line)

@@ -54,18 +54,20 @@ class FarStage(Stage):
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        """On a device the memory is real, so the workers take turns."""
+        """On a device the memory is real, so the workers that share it take turns."""
         if self.device.type == "cpu":
             yield
             return
-        with FileLock(Path(tempfile.gettempdir()) / f"harness-far-{self.device.type}.lock"):
+        runtime = torch.get_device_module(self.device)
+        lock = f"harness-far-{self.device.type}-{runtime.current_device()}.lock"
+        with FileLock(Path(tempfile.gettempdir()) / lock):
             try:
                 yield
             finally:
                 for home in self._homes.values():
                     if isinstance(home, FarRows):  # Whoever still has a view must not keep it.
                         home.buffer.untyped_storage().resize_(0)
-                torch.get_device_module(self.device).empty_cache()
+                runtime.empty_cache()
 
     def _new_home(self, buffer: str, memory: Memory) -> Home:
         like, places = memory.buffers[buffer], memory.sharing(buffer)

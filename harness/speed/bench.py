@@ -32,7 +32,7 @@ class Bench:
     def calls(self) -> Iterator[Call]:
         """A first call, and a second that is made as the timed ones will be."""
         session, step, stage = self.session, self.step, self.session.stage
-        if session.implementation.capturable:
+        if session.implementation.capturable and not session.platform.on_host:
             (self.first,) = session.capture(step)
             second = session.replay(step, "In a replay:")
         else:

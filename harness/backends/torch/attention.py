@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from harness.backends.torch import cpu
 from harness.backends.torch.indexing import put_where, token_grid
 from harness.backends.torch.paged import read_where
 
@@ -14,6 +15,11 @@ def mla_decode(
 ) -> None:  # fmt: skip
     (T, H, L), P = out.shape, cache.shape[1]
     if T == 0 or len(seq_lens) == 0:
+        return
+    if cpu.suits(q, min(block_table.shape[1] * P, cpu.KEYS) * q.shape[2]):
+        cpu.mla_decode(
+            q, cache, block_table, cu_seqlens, seq_lens, scale, out, lse, softmax_scale, causal
+        )
         return
     keys = torch.arange(block_table.shape[1] * P, device=q.device)
     slots = block_table[:, keys // P].long() * P + keys % P

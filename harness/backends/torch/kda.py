@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from harness.backends.torch import cpu
 from harness.backends.torch.indexing import put_where, token_grid
 
 CHUNK = 16
@@ -18,6 +19,12 @@ def kda_recurrent(
 ) -> None:  # fmt: skip
     N, W = state_indices.shape
     if N == 0 or len(q) == 0:
+        return
+    if cpu.suits(q, state[0].numel()):
+        q, k, v, g, beta = _activate(slice(None), q, k, v, gate, beta, a_log, dt_bias, lower_bound)
+        cpu.kda_recurrent(
+            q, k, v, g.exp(), beta, state, cu_seqlens, state_indices, num_accepted, out
+        )
         return
     start = state_indices.gather(1, num_accepted[:, None].long() - 1)[:, 0]
     rows, exists = token_grid(cu_seqlens, W)
@@ -70,8 +77,8 @@ def _chunk(
 
 
 def _activate(
-    rows: Tensor, q: Tensor, k: Tensor, v: Tensor, gate: Tensor, beta: Tensor, a_log: Tensor,
-    dt_bias: Tensor, lower_bound: float | None,
+    rows: Tensor | slice, q: Tensor, k: Tensor, v: Tensor, gate: Tensor, beta: Tensor,
+    a_log: Tensor, dt_bias: Tensor, lower_bound: float | None,
 ) -> tuple[Tensor, ...]:  # fmt: skip
     """Unit queries and keys, values, log decays and write strengths, each [N, tokens, H, ·]."""
     q, k, v, gate, beta = (x[rows].float() for x in (q, k, v, gate, beta))

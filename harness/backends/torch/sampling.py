@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from harness.backends.torch import cpu
 from reference.sampling import noise
 from reference.sampling.filters import distribution
 
@@ -13,6 +14,11 @@ def rejection_sample(
     temperature: Tensor, seeds: Tensor, tokens: Tensor, count: Tensor,
 ) -> None:  # fmt: skip
     (R, K), V, device = draft_tokens.shape, target_logits.shape[2], seeds.device
+    if cpu.suits(seeds, V):
+        cpu.rejection_sample(
+            draft_tokens, num_draft, draft_probs, target_logits, temperature, seeds, tokens, count
+        )
+        return
     is_draft = torch.arange(K, device=device) < num_draft[:, None]
     drafts = draft_tokens.where(is_draft, 0).long()
     p = distribution(target_logits, temperature[:, None])

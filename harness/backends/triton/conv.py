@@ -8,7 +8,7 @@ from torch import Tensor
 from harness.backends.triton.blocks import find_chunk, rows_of
 from harness.backends.triton.launch import strided, tiles, token_major
 
-PREFILL_TOKENS = 16
+HISTORY = 3  # the inputs before a token that it depends on
 
 
 def causal_conv(
@@ -32,30 +32,28 @@ def _launch(
     (T, channels), N, tile = x.shape, len(slots), tiles()
     if N == 0 or T == 0:
         return
-    BT = PREFILL_TOKENS if prefill else triton.next_power_of_2(state.shape[2])
+    columns = HISTORY if prefill else state.shape[2]
+    BT = tile.conv_tokens if prefill else triton.next_power_of_2(columns - HISTORY + 1)
     BC = min(triton.next_power_of_2(channels), tile.conv_channels)
     conv_kernel[(T // BT + N if prefill else N, triton.cdiv(channels, BC))](
-        *strided(*token_major(x), weight, state, cu_seqlens, slots, start, out),
-        N, channels, prefill, BT, BC, triton.next_power_of_2(N) if prefill else 1,
+        *strided(*token_major(x), weight, state, cu_seqlens, slots, start, out), N, channels,
+        prefill, BT, BC, triton.next_power_of_2(columns), triton.next_power_of_2(N) if prefill else 1,
         num_warps=tile.conv_warps,
     )  # fmt: skip
 
 
 @triton.jit
-def inputs_at(tokens, length, x, x_s, history, state_s, in_c, has_history):
-    """A sequence's inputs, where tokens −3 to −1 are its history."""
-    new = (tokens >= 0) & (tokens < length)
-    from_x = tl.load(x + tokens.to(tl.int64) * x_s[0], mask=new & in_c, other=0.0)
-    old = (tokens < 0) & has_history
-    from_state = tl.load(history + (tokens + 3) * state_s[2], mask=old & in_c, other=0.0)
-    return tl.where(new, from_x, from_state)
+def inputs_at(tokens, length, x, x_s, in_c):
+    """Zeros outside the sequence."""
+    inside = (tokens >= 0) & (tokens < length) & in_c
+    return tl.load(x + tokens.to(tl.int64) * x_s[0], mask=inside, other=0.0)
 
 
 @triton.jit
 def conv_kernel(
     x, x_s, weight, weight_s, state, state_s, cu_seqlens, cu_s, slots, slots_s, start, start_s,
     out, out_s, N, CHANNELS: tl.constexpr, PREFILL: tl.constexpr, BT: tl.constexpr,
-    BC: tl.constexpr, BN: tl.constexpr,
+    BC: tl.constexpr, COLUMNS: tl.constexpr, BN: tl.constexpr,
 ):  # fmt: skip
     """`start` is `has_initial_state` in a prefill, and otherwise `num_accepted`."""
     if PREFILL:
@@ -68,30 +66,36 @@ def conv_kernel(
     if (offset >= length) | (slot < 0):
         return
 
-    ts, cs = tl.arange(0, BT)[:, None], (tl.program_id(1) * BC + tl.arange(0, BC))[None, :]
+    tokens = offset + tl.arange(0, BT)[:, None]
+    cs = (tl.program_id(1) * BC + tl.arange(0, BC))[None, :]
     in_c = cs < CHANNELS
     x += first * x_s[0] + cs
     state += slot * state_s[0] + cs * state_s[1]
-    if PREFILL:
-        history = state
-        has_history = tl.load(start + n * start_s[0])
-        kept = 3
-    else:
-        history = state + (tl.load(start + n * start_s[0]) - 1) * state_s[2]
-        has_history = True
-        kept = 2 + length
-
-    tokens = offset + ts
+    weight += cs * weight_s[0]
+    w = [tl.load(weight + tap * weight_s[1], mask=in_c, other=0.0) for tap in (0, 1, 2, 3)]
     total = tl.zeros((BT, BC), tl.float32)
     for tap in tl.static_range(4):
-        taps = tl.load(weight + cs * weight_s[0] + tap * weight_s[1], mask=in_c, other=0.0)
-        earlier = tokens - 3 + tap
-        total += taps * inputs_at(earlier, length, x, x_s, history, state_s, in_c, has_history)
-    out += (first + tokens) * out_s[0] + cs * out_s[1]
-    tl.store(out, total * tl.sigmoid(total), mask=(tokens < length) & in_c)
+        total += w[tap] * inputs_at(tokens - 3 + tap, length, x, x_s, in_c)
 
     # Only a sequence's first tile reads its history, so that is the one to replace it.
     if offset == 0:
-        latest = inputs_at(length - kept + ts, length, x, x_s, history, state_s, in_c, has_history)
+        if PREFILL:
+            history, kept = state, 3
+            known = in_c & tl.load(start + n * start_s[0])
+        else:
+            history = state + (tl.load(start + n * start_s[0]) - 1) * state_s[2]
+            known, kept = in_c, 2 + length
+        h = [tl.load(history + age * state_s[2], mask=known, other=0.0) for age in (0, 1, 2)]
+        total += tl.where(tokens == 0, w[0] * h[0] + w[1] * h[1] + w[2] * h[2], 0.0)
+        total += tl.where(tokens == 1, w[0] * h[1] + w[1] * h[2], 0.0)
+        total += tl.where(tokens == 2, w[0] * h[2], 0.0)
+
+        columns = tl.arange(0, COLUMNS)[:, None]
+        last = length - kept + columns
+        latest = inputs_at(last, length, x, x_s, in_c)
+        latest = tl.where(last == -2, h[1], tl.where(last == -1, h[2], latest))
         tl.debug_barrier()  # Other threads of this program may still be reading these columns.
-        tl.store(state + ts * state_s[2], latest, mask=(ts < kept) & in_c)
+        tl.store(state + columns * state_s[2], latest, mask=(columns < kept) & in_c)
+
+    out += (first + tokens) * out_s[0] + cs * out_s[1]
+    tl.store(out, total * tl.sigmoid(total), mask=(tokens < length) & in_c)

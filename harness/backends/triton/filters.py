@@ -1,25 +1,28 @@
 # mypy: disable-error-code="no-untyped-def"
-"""Top-k and top-p with no sort: each finds its threshold one bit at a time."""
+"""Top-k and top-p with no sort: each finds its threshold a digit at a time, in a pass for each."""
 
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from harness.backends.triton.launch import strided
-from harness.backends.triton.rows import load_tile, row_tiles, summarise
-from harness.backends.triton.softmax import EMPTY
+from harness.backends.triton.launch import strided, tiles
+from harness.backends.triton.rows import load_tile, own_rows, row_tiles, row_top
+from harness.backends.triton.softmax import EMPTY, finite
+
+TILE, DIGIT_BITS = 2048, 4
 
 
 def top_k_top_p(logits: Tensor, top_k: Tensor, top_p: Tensor, out: Tensor) -> None:
-    R, V = logits.shape
+    (R, V), tile = logits.shape, tiles()
     if R == 0:
         return
-    BR, BV = row_tiles(R, V)
+    BR, BV = row_tiles(R, V, TILE)
     # As a float32, a narrower type has only this many bits that are not 0.
     bits = {"torch.bfloat16": 16, "torch.float16": 19}.get(str(logits.dtype), 32)
     filter_kernel[(triton.cdiv(R, BR),)](
-        *strided(logits, top_k, top_p, out), R, V, bits, BR, BV, num_warps=8
-    )
+        *strided(logits, top_k, top_p, out), R, V, triton.cdiv(bits, DIGIT_BITS), DIGIT_BITS,
+        BR, BV, tile.row_stages, num_warps=tile.row_warps,
+    )  # fmt: skip
 
 
 @triton.jit
@@ -30,48 +33,52 @@ def ordered(logits):
 
 
 @triton.jit
-def measure(rows, stride, live, floor, top, V, BY_MASS: tl.constexpr, BV: tl.constexpr):
-    """The count, or the mass, of the logits from `floor` up."""
-    total = tl.zeros(live.shape, tl.float32)
-    for start in range(0, V, BV):
-        logits = load_tile(rows, stride, live, start + tl.arange(0, BV), V, EMPTY)
-        weights = tl.exp(logits - top[:, None]) if BY_MASS else 1.0
-        total += tl.sum(tl.where(ordered(logits) >= floor[:, None], weights, 0.0), 1)
-    return total
+def measure(row, live, floors, BY_MASS: tl.constexpr, BV: tl.constexpr, STAGES: tl.constexpr):
+    """The count, or the mass, of the logits from each of a row's `floors` up."""
+    rows, stride, V, top = row
+    totals = tl.zeros((floors.shape[1], floors.shape[0], BV), tl.float32)
+    floors = tl.trans(floors)[:, :, None]
+    for start in tl.range(0, V, BV, num_stages=STAGES):
+        logits = load_tile(rows, stride, live, start + tl.arange(0, BV)[None, :], V, EMPTY)
+        weights = tl.exp(logits - top)[None, :, :] if BY_MASS else 1.0
+        totals = tl.where(ordered(logits)[None, :, :] >= floors, totals + weights, totals)
+    return tl.trans(tl.sum(totals, 2))
 
 
 @triton.jit
 def highest_floor(
-    rows, stride, live, goal, top, V, BY_MASS: tl.constexpr, BITS: tl.constexpr, BV: tl.constexpr
-):
+    row, live, goal, BY_MASS: tl.constexpr, DIGITS: tl.constexpr, BITS: tl.constexpr,
+    BV: tl.constexpr, STAGES: tl.constexpr,
+):  # fmt: skip
     """The highest threshold that leaves at least `goal`. It is 0 for rows that are not live."""
     floor = tl.zeros(live.shape, tl.uint32)
     if tl.max(live.to(tl.int32)) > 0:
-        bit = tl.full((), 0x80000000, tl.uint32)
-        for _ in range(BITS):
-            higher, bit = floor | bit, bit >> 1
-            enough = measure(rows, stride, live, higher, top, V, BY_MASS, BV) >= goal
-            floor = tl.where(live & enough, higher, floor)
+        digits = tl.arange(0, 1 << BITS).to(tl.uint32)[None, :] << (32 - BITS)
+        for _ in range(DIGITS):
+            floors, digits = floor | digits, digits >> BITS
+            enough = measure(row, live, floors, BY_MASS, BV, STAGES) >= goal
+            floor = row_top(tl.where(live & enough, floors, floor))
     return floor
 
 
 @triton.jit
 def filter_kernel(
-    logits, logits_s, top_k, top_k_s, top_p, top_p_s, out, out_s, R, V,
-    BITS: tl.constexpr, BR: tl.constexpr, BV: tl.constexpr,
+    logits, logits_s, top_k, top_k_s, top_p, top_p_s, out, out_s, R, V, DIGITS: tl.constexpr,
+    BITS: tl.constexpr, BR: tl.constexpr, BV: tl.constexpr, STAGES: tl.constexpr,
 ):  # fmt: skip
-    rs = tl.program_id(0).to(tl.int64) * BR + tl.arange(0, BR)
+    rs, lanes = own_rows(BR), tl.arange(0, BV)[None, :]
     live, rows, stride = rs < R, logits + rs * logits_s[0], logits_s[1]
     k = tl.load(top_k + rs * top_k_s[0], mask=live, other=V)
     p = tl.load(top_p + rs * top_p_s[0], mask=live, other=1.0)
-    top, _, _ = summarise(rows, stride, live, tl.full((BR,), 1.0, tl.float32), V, BV)
-    floor = highest_floor(rows, stride, k < V, k.to(tl.float32), top, V, False, BITS, BV)
-    goal = p * measure(rows, stride, p < 1, floor, top, V, True, BV)
-    floor = tl.maximum(floor, highest_floor(rows, stride, p < 1, goal, top, V, True, BITS, BV))
-    for start in range(0, V, BV):
-        vs = start + tl.arange(0, BV)
+    tops = tl.full((BR, BV), EMPTY, tl.float32)
+    for start in tl.range(0, V, BV, num_stages=STAGES):
+        tops = tl.maximum(tops, load_tile(rows, stride, p < 1, start + lanes, V, EMPTY))
+    row = rows, stride, V, finite(row_top(tops))
+    floor = highest_floor(row, k < V, k.to(tl.float32), False, DIGITS, BITS, BV, STAGES)
+    goal = p * measure(row, p < 1, floor, True, BV, STAGES)
+    floor = tl.maximum(floor, highest_floor(row, p < 1, goal, True, DIGITS, BITS, BV, STAGES))
+    for start in tl.range(0, V, BV, num_stages=STAGES):
+        vs = start + lanes
         tile = load_tile(rows, stride, live, vs, V, EMPTY)
-        kept = tl.where(ordered(tile) >= floor[:, None], tile, EMPTY)
-        tl.store(
-            out + rs[:, None] * out_s[0] + vs * out_s[1], kept, live[:, None] & (vs < V)[None, :]
-        )
+        kept = tl.where(ordered(tile) >= floor, tile, EMPTY)
+        tl.store(out + rs * out_s[0] + vs * out_s[1], kept, mask=live & (vs < V))

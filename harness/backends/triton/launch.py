@@ -14,15 +14,20 @@ class Tiles:
     recurrent_rows: int  # of the state, held in one program's registers
     recurrent_warps: int
     chunk: int  # tokens. A power of two, and at least 16 for the matrix units.
+    chunk_features: int  # of the keys, that are in registers at a time
     chunk_warps: int
     scan_rows: int
     scan_warps: int
+    scan_stages: int
+    conv_tokens: int  # in a prefill
     conv_channels: int
     conv_warps: int
     query_rows: int  # of heads and draft tokens, which share a tile of keys
     key_tile: int  # of 16-bit keys. Shared memory holds `attention_stages` of them.
     attention_warps: int
     attention_stages: int
+    row_warps: int  # that share a row of logits
+    row_stages: int
 
     def keys(self, cache: Tensor) -> int:
         """Half as many of float32, and of fp8, which is widened in registers."""
@@ -31,11 +36,11 @@ class Tiles:
 
 # An AMD wavefront has twice a warp's lanes, so half as many hold the same tile.
 _TILES = {
-    "cuda": Tiles(32, 4, 32, 8, 32, 4, 256, 8, 16, 64, 8, 2),
-    "hip": Tiles(32, 2, 32, 4, 32, 4, 256, 4, 16, 32, 4, 1),
+    "cuda": Tiles(32, 4, 32, 64, 4, 64, 4, 2, 16, 256, 4, 16, 64, 8, 2, 16, 3),
+    "hip": Tiles(32, 2, 32, 64, 4, 64, 4, 1, 16, 256, 4, 16, 32, 4, 1, 8, 1),
 }
 # Ascend has few, wide cores, which favour fewer and larger programs.
-_ELSEWHERE = Tiles(64, 4, 32, 4, 64, 4, 512, 4, 16, 64, 4, 1)
+_ELSEWHERE = Tiles(64, 4, 32, 128, 4, 64, 4, 1, 16, 512, 4, 16, 64, 4, 1, 8, 1)
 
 
 def tiles() -> Tiles:

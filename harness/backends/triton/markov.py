@@ -1,23 +1,33 @@
 # mypy: disable-error-code="no-untyped-def"
-"""The drafter. For each position, one launch corrects the logits on `tl.dot`, and one draws."""
+"""The drafter. For each position, one launch corrects the logits on `tl.dot`, and one draws.
 
+The first also leaves the top and the total weight of each span of logits. From those, any program
+of the second can draw a span and then a token of it, so a row is shared among many.
+"""
+
+import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from harness.backends.triton.launch import SMALLEST_DOT, strided
+from harness.backends.triton.launch import SMALLEST_DOT, strided, tiles
 from harness.backends.triton.rows import (
     DRAFT,
     TILE,
+    load_temperature,
     load_tile,
-    pick_in_tile,
+    own_rows,
+    pick,
+    row_sum,
     row_tiles,
-    summarise,
-    uniform,
+    row_top,
+    uniforms,
+    weigh,
 )
-from harness.backends.triton.softmax import EMPTY
+from harness.backends.triton.softmax import EMPTY, finite
 
-RANK_TILE, MOST_COLUMNS = 32, 256
+RANK_TILE, SPAN, CORRECTED = 32, 256, 8192
+CORRECT_WARPS, CORRECT_STAGES, DRAW_WARPS = 8, 1, 8
 
 
 def markov_sample(
@@ -27,68 +37,76 @@ def markov_sample(
     (R, K, V), rank = base_logits.shape, w1.shape[1]
     if R == 0:
         return
-    BR, BV = row_tiles(R, V)
-    columns = max(min(BV, MOST_COLUMNS), SMALLEST_DOT)
-    rows = max(min(TILE // columns, triton.next_power_of_2(R)), SMALLEST_DOT)
+    BR, BV = row_tiles(R, V, TILE)
+    span = max(min(BV, SPAN), SMALLEST_DOT)
+    rows, spans = (
+        max(min(CORRECTED // span, triton.next_power_of_2(R)), SMALLEST_DOT),
+        triton.cdiv(V, span),
+    )
+    tops, totals = (logits.new_empty(R, spans, dtype=torch.float32) for _ in range(2))
     for k in range(K):
         previous = tokens[:, k - 1] if k else anchors
-        correct_kernel[(triton.cdiv(R, rows), triton.cdiv(V, columns))](
-            *strided(base_logits[:, k], previous, w1, w2, logits[:, k]),
-            R, V, rank, rows, columns, RANK_TILE, num_stages=1,
+        correct_kernel[(triton.cdiv(R, rows), spans)](
+            *strided(base_logits[:, k], previous, w1, w2, temperature, logits[:, k]), tops, totals,
+            R, V, rank, rows, span, RANK_TILE, num_warps=CORRECT_WARPS, num_stages=CORRECT_STAGES,
         )  # fmt: skip
-        draw_kernel[(triton.cdiv(R, BR),)](
-            *strided(logits[:, k], temperature, seeds, tokens[:, k], probs[:, k]),
-            d2t, 0 if d2t is None else d2t.stride(0), k, R, V, BR, BV, num_warps=8,
+        draw_kernel[(triton.cdiv(R, BR), triton.cdiv(V, BV))](
+            *strided(logits[:, k], temperature, seeds, tokens[:, k], probs[:, k]), tops, totals,
+            d2t, 0 if d2t is None else d2t.stride(0), k, R, V, spans,
+            BR, BV, span, triton.next_power_of_2(spans), num_warps=DRAW_WARPS,
         )  # fmt: skip
 
 
 @triton.jit
 def correct_kernel(
-    base, base_s, previous, previous_s, w1, w1_s, w2, w2_s, logits, logits_s, R, V,
-    RANK: tl.constexpr, BR: tl.constexpr, BV: tl.constexpr, BK: tl.constexpr,
+    base, base_s, previous, previous_s, w1, w1_s, w2, w2_s, temperature, temperature_s,
+    logits, logits_s, tops, totals, R, V,
+    RANK: tl.constexpr, BR: tl.constexpr, SPAN: tl.constexpr, BK: tl.constexpr,
 ):  # fmt: skip
-    rs = tl.program_id(0).to(tl.int64) * BR + tl.arange(0, BR)
-    vs = tl.program_id(1).to(tl.int64) * BV + tl.arange(0, BV)
-    token = tl.load(previous + rs * previous_s[0], mask=rs < R, other=0).to(tl.int64)
-    bias = tl.zeros((BR, BV), tl.float32)
+    rs, vs = own_rows(BR), (tl.program_id(1).to(tl.int64) * SPAN + tl.arange(0, SPAN))[None, :]
+    live = rs < R
+    token = tl.load(previous + rs * previous_s[0], mask=live, other=0).to(tl.int64)
+    bias = tl.zeros((BR, SPAN), tl.float32)
     for start in range(0, RANK, BK):
         ks = start + tl.arange(0, BK)
-        features = tl.load(
-            w1 + token[:, None] * w1_s[0] + ks * w1_s[1], (ks < RANK)[None, :], other=0.0
-        )
-        inside = (ks < RANK)[:, None] & (vs < V)[None, :]
-        bias = tl.dot(
-            features, tl.load(w2 + vs * w2_s[0] + ks[:, None] * w2_s[1], inside, other=0.0), bias
-        )
-    corrected = load_tile(base + rs * base_s[0], base_s[1], rs < R, vs, V, 0.0) + bias
-    logits += rs[:, None] * logits_s[0] + vs * logits_s[1]
-    tl.store(logits, corrected, mask=(rs < R)[:, None] & (vs < V)[None, :])
+        features = tl.load(w1 + token * w1_s[0] + ks * w1_s[1], (ks < RANK)[None, :], other=0.0)
+        inside = (ks < RANK)[:, None] & (vs < V)
+        directions = tl.load(w2 + vs * w2_s[0] + ks[:, None] * w2_s[1], inside, other=0.0)
+        bias = tl.dot(features, directions, bias)
+    corrected = load_tile(base + rs * base_s[0], base_s[1], live, vs, V, EMPTY) + bias
+    tl.store(logits + rs * logits_s[0] + vs * logits_s[1], corrected, mask=live & (vs < V))
+
+    _, coldness = load_temperature(temperature + rs * temperature_s[0], live)
+    top, own = row_top(corrected), rs * tl.num_programs(1) + tl.program_id(1)
+    tl.store(tops + own, top, mask=live)
+    tl.store(totals + own, row_sum(weigh(corrected, finite(top), coldness)), mask=live)
 
 
 @triton.jit(do_not_specialize=["k"])
 def draw_kernel(
     logits, logits_s, temperature, temperature_s, seeds, seeds_s, tokens, tokens_s, probs, probs_s,
-    d2t, d2t_stride, k, R, V, BR: tl.constexpr, BV: tl.constexpr,
+    tops, totals, d2t, d2t_stride, k, R, V, spans,
+    BR: tl.constexpr, BV: tl.constexpr, SPAN: tl.constexpr, BS: tl.constexpr,
 ):  # fmt: skip
-    rs = tl.program_id(0).to(tl.int64) * BR + tl.arange(0, BR)
-    live, rows = rs < R, logits + rs * logits_s[0]
-    heat = tl.load(temperature + rs * temperature_s[0], mask=live, other=1.0)
-    sampled = heat > 0
-    heat = tl.where(sampled, heat, 1.0)
-    top, best, total = summarise(rows, logits_s[1], live, heat, V, BV)
-    goal = uniform(tl.load(seeds + rs * seeds_s[0], mask=live, other=0), DRAFT + k)
-    token, so_far = best, tl.zeros((BR,), tl.float32)
-    for start in range(0, V, BV):
-        vs = start + tl.arange(0, BV)
-        q = tl.exp(
-            (load_tile(rows, logits_s[1], live, vs, V, EMPTY) - top[:, None]) / heat[:, None]
-        )
-        q = tl.where(
-            sampled[:, None], q / total[:, None], (vs[None, :] == best[:, None]).to(tl.float32)
-        )
-        goal, so_far, token = pick_in_tile(q, vs, goal, so_far, token)
-        pointers = probs + rs[:, None] * probs_s[0] + vs * probs_s[1]
-        tl.store(pointers, q, mask=live[:, None] & (vs < V)[None, :])
-    if d2t is not None:
-        token += tl.load(d2t + token * d2t_stride, mask=live, other=0).to(tl.int32)
-    tl.store(tokens + rs * tokens_s[0], token, mask=live)
+    rs, vs = own_rows(BR), (tl.program_id(1) * BV + tl.arange(0, BV))[None, :]
+    live, rows, ss = rs < R, logits + rs * logits_s[0], tl.arange(0, BS)[None, :]
+    own_logits = load_tile(rows, logits_s[1], live, vs, V, EMPTY)
+    sampled, coldness = load_temperature(temperature + rs * temperature_s[0], live)
+    span_tops = load_tile(tops + rs * spans, 1, live, ss, spans, EMPTY)
+    top = finite(row_top(span_tops))
+    masses = weigh(span_tops, top, coldness) * load_tile(totals + rs * spans, 1, live, ss, spans, 0)
+
+    # At temperature 0 only the top has weight, and a draw with 0 takes the first of those.
+    for_span, for_token = uniforms(tl.load(seeds + rs * seeds_s[0], mask=live, other=0), DRAFT + k)
+    span = pick(tl.where(sampled, masses, span_tops == top), for_span * sampled)
+    first = tl.maximum(span, 0) * SPAN
+    in_span = load_tile(rows, logits_s[1], live, first + tl.arange(0, SPAN)[None, :], V, EMPTY)
+    weights = tl.where(sampled, weigh(in_span, top, coldness), in_span == top)
+    token = first + tl.maximum(pick(weights, for_token * sampled), 0)
+
+    q = tl.where(sampled, weigh(own_logits, top, coldness) * (1 / row_sum(masses)), vs == token)
+    tl.store(probs + rs * probs_s[0] + vs * probs_s[1], q, mask=live & (vs < V))
+    if tl.program_id(1) == 0:
+        if d2t is not None:
+            token += tl.load(d2t + token * d2t_stride, mask=live, other=0).to(tl.int32)
+        tl.store(tokens + rs * tokens_s[0], token, mask=live)

@@ -1,46 +1,74 @@
 # mypy: disable-error-code="no-untyped-def"
-"""The verifier, in one launch. It reads no row of logits after a request's first rejection."""
+"""The verifier, in one launch. It reads no row of logits after a request's first rejection.
+
+A lane is the tokens that have one place in their tiles. Sums are kept by lane, and a draw picks a
+lane and then a token of it, so that it takes one pass over the row and no running sum.
+"""
 
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from harness.backends.triton.launch import strided
+from harness.backends.triton.launch import strided, tiles
 from harness.backends.triton.rows import (
     ACCEPT,
     REPLACE,
+    TILE,
+    first_where,
+    load_temperature,
     load_tile,
-    pick_in_tile,
+    own_rows,
+    pick,
+    row_sum,
     row_tiles,
-    summarise,
-    uniform,
+    row_top,
+    uniforms,
+    weigh,
 )
-from harness.backends.triton.softmax import EMPTY
+from harness.backends.triton.softmax import EMPTY, finite
 
 
 def rejection_sample(
     draft_tokens: Tensor, num_draft: Tensor, draft_probs: Tensor | None, target_logits: Tensor,
     temperature: Tensor, seeds: Tensor, tokens: Tensor, count: Tensor,
 ) -> None:  # fmt: skip
-    R, _, V = target_logits.shape
+    (R, _, V), tile = target_logits.shape, tiles()
     if R == 0:
         return
-    BR, BV = row_tiles(R, V)
+    BR, BV = row_tiles(R, V, TILE)
     rejection_kernel[(triton.cdiv(R, BR),)](
         *strided(draft_tokens, num_draft, target_logits, temperature, seeds, tokens, count),
         draft_probs, (0, 0, 0) if draft_probs is None else draft_probs.stride(),
-        R, V, BR, BV, num_warps=8,
+        R, V, BR, BV, triton.next_power_of_2(triton.cdiv(V, BV)), tile.row_stages,
+        num_warps=tile.row_warps,
     )  # fmt: skip
+
+
+@triton.jit
+def summarise(rows, stride, live, coldness, V, BV: tl.constexpr, STAGES: tl.constexpr):
+    """The top logit, its first column, and the sum of the row's weights."""
+    lanes = tl.arange(0, BV)[None, :]
+    top, top_tile = tl.full(live.shape, EMPTY, tl.float32), tl.zeros(live.shape, tl.int32)
+    totals = tl.zeros((live.shape[0], BV), tl.float32)
+    for start in tl.range(0, V, BV, num_stages=STAGES):
+        logits = load_tile(rows, stride, live, start + lanes, V, EMPTY)
+        tile_top = row_top(logits)
+        rises = tile_top > top
+        new_top, top_tile = tl.where(rises, tile_top, top), tl.where(rises, start, top_tile)
+        base = finite(new_top)
+        top, totals = new_top, totals * weigh(top, base, coldness) + weigh(logits, base, coldness)
+    vs = top_tile + lanes
+    best = first_where(load_tile(rows, stride, live, vs, V, EMPTY) == top, vs)
+    return finite(top), tl.where(best < V, best, 0), row_sum(totals)
 
 
 @triton.jit
 def leftover(p_row, q_row, x, live, rejected, vs, V):
     """max(p − q, 0) for the requests whose draft x was rejected, and p for the others."""
-    logits, stride, top, total, heat = p_row
-    p = tl.exp((load_tile(logits, stride, live, vs, V, EMPTY) - top[:, None]) / heat[:, None])
-    p /= total[:, None]
+    logits, stride, top, total, coldness = p_row
+    p = weigh(load_tile(logits, stride, live, vs, V, EMPTY), top, coldness) * (1 / total)
     if q_row is None:
-        q = (rejected[:, None] & (vs[None, :] == x[:, None])).to(tl.float32)
+        q = (rejected & (vs == x)).to(tl.float32)
     else:
         q = load_tile(q_row[0], q_row[1], rejected, vs, V, 0.0)
     return tl.where(p > q, p - q, 0.0)
@@ -50,57 +78,54 @@ def leftover(p_row, q_row, x, live, rejected, vs, V):
 def rejection_kernel(
     drafts, drafts_s, num_draft, num_draft_s, logits, logits_s, temperature, temperature_s,
     seeds, seeds_s, tokens, tokens_s, count, count_s, probs, probs_s, R, V,
-    BR: tl.constexpr, BV: tl.constexpr,
+    BR: tl.constexpr, BV: tl.constexpr, TILES: tl.constexpr, STAGES: tl.constexpr,
 ):  # fmt: skip
-    rs = tl.program_id(0).to(tl.int64) * BR + tl.arange(0, BR)
+    rs = own_rows(BR)
     live = rs < R
     limit = tl.load(num_draft + rs * num_draft_s[0], mask=live, other=0)
     seed = tl.load(seeds + rs * seeds_s[0], mask=live, other=0)
-    heat = tl.load(temperature + rs * temperature_s[0], mask=live, other=1.0)
-    sampled = heat > 0
-    heat = tl.where(sampled, heat, 1.0)
+    sampled, coldness = load_temperature(temperature + rs * temperature_s[0], live)
 
     # What each request knows of the position where it stops.
-    accepted, x, token = (
-        tl.zeros((BR,), tl.int32),
-        tl.zeros((BR,), tl.int32),
-        tl.zeros((BR,), tl.int32),
-    )
-    top, total = tl.zeros((BR,), tl.float32), tl.zeros((BR,), tl.float32)
+    accepted = tl.zeros((BR, 1), tl.int32)
+    x, token = accepted, accepted
+    top, total = tl.zeros((BR, 1), tl.float32), tl.zeros((BR, 1), tl.float32)
     going, k = live, tl.zeros((), tl.int64)
     while tl.max(going.to(tl.int32)) > 0:
         rows = logits + rs * logits_s[0] + k * logits_s[1]
-        top_k, best, total_k = summarise(rows, logits_s[2], going, heat, V, BV)
-        top, total = tl.where(going, top_k, top), tl.where(going, total_k, total)
-        token = tl.where(going, best, token)
-        going &= k < limit
-        x = tl.where(going, tl.load(drafts + rs * drafts_s[0] + k * drafts_s[1], going, other=0), x)
-        logit = tl.load(rows + x * logits_s[2], mask=going, other=0.0).to(tl.float32)
+        drafted = going & (k < limit)
+        draft = tl.load(drafts + rs * drafts_s[0] + k * drafts_s[1], mask=drafted, other=0)
+        logit = tl.load(rows + draft * logits_s[2], mask=drafted, other=0.0).to(tl.float32)
         if probs is None:
             q = 1.0
         else:
-            q = tl.load(probs + rs * probs_s[0] + k * probs_s[1] + x * probs_s[2], going, other=1.0)
-        p = tl.exp((logit - top) / heat) / total
-        going &= tl.where(sampled, uniform(seed, ACCEPT + k.to(tl.int32)) * q < p, x == best)
+            q_x = probs + rs * probs_s[0] + k * probs_s[1] + draft * probs_s[2]
+            q = tl.load(q_x, mask=drafted, other=1.0)
+        top_k, best, total_k = summarise(rows, logits_s[2], going, coldness, V, BV, STAGES)
+        top, total = tl.where(going, top_k, top), tl.where(going, total_k, total)
+        x, token = tl.where(drafted, draft, x), tl.where(going, best, token)
+        u, _ = uniforms(seed, ACCEPT + k.to(tl.int32))
+        p = weigh(logit, top, coldness) / total
+        going = drafted & tl.where(sampled, u * q < p, x == best)
         tl.store(tokens + rs * tokens_s[0] + k * tokens_s[1], x, mask=going)
         accepted += going.to(tl.int32)
         k += 1
 
     sampled &= live
     rejected, stop = sampled & (accepted < limit), accepted.to(tl.int64)
-    p_row = (logits + rs * logits_s[0] + stop * logits_s[1], logits_s[2], top, total, heat)
+    p_row = (logits + rs * logits_s[0] + stop * logits_s[1], logits_s[2], top, total, coldness)
     q_row = None if probs is None else (probs + rs * probs_s[0] + stop * probs_s[1], probs_s[2])
-    mass = tl.zeros((BR,), tl.float32)
-    for start in range(0, V, BV):
-        vs = start + tl.arange(0, BV)
-        mass += tl.sum(leftover(p_row, q_row, x, sampled, rejected, vs, V), 1)
+    masses = tl.zeros((BR, BV), tl.float32)
+    for start in tl.range(0, V, BV, num_stages=STAGES):
+        vs = start + tl.arange(0, BV)[None, :]
+        masses += leftover(p_row, q_row, x, sampled, rejected, vs, V)
+    for_lane, for_tile = uniforms(seed, REPLACE)
+    drawn = pick(masses, for_lane)
+    if TILES > 1:
+        lane = drawn + tl.arange(0, TILES)[None, :] * BV
+        found = drawn >= 0
+        drawn += BV * pick(leftover(p_row, q_row, x, found, found & rejected, lane, V), for_tile)
     # Where rounding left nothing over, p is q, and the draft is as good as a draw.
-    token = tl.where(rejected & (mass == 0) & (total > 0), x, token)
-    goal, so_far = uniform(seed, REPLACE) * mass, tl.zeros((BR,), tl.float32)
-    for start in range(0, V, BV):
-        vs = start + tl.arange(0, BV)
-        goal, so_far, token = pick_in_tile(
-            leftover(p_row, q_row, x, sampled, rejected, vs, V), vs, goal, so_far, token
-        )
+    token = tl.where(drawn >= 0, drawn, tl.where(rejected & (total > 0), x, token))
     tl.store(tokens + rs * tokens_s[0] + stop * tokens_s[1], token, mask=live)
     tl.store(count + rs * count_s[0], accepted + 1, mask=live)

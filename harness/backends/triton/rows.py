@@ -1,63 +1,74 @@
 # mypy: disable-error-code="no-untyped-def"
 """Passes over rows of logits. A program takes one row, or several if the vocabulary is small.
 
-A row is given as a pointer to its start, its stride, and whether it is live.
+A row is given as a pointer to its start, its stride, and whether it is live. Values that are one to
+a row are columns, of shape [rows, 1].
 """
 
 import triton
 import triton.language as tl
 
-from harness.backends.triton.softmax import EMPTY, finite
-
-TILE = 4096  # elements
+TILE = 8192  # elements
 # Each user of a seed counts from its own offset. Noise that drafter and verifier shared would bias
 # the output.
 DRAFT, ACCEPT, REPLACE = tl.constexpr(1 << 20), tl.constexpr(2 << 20), tl.constexpr(3 << 20)
+NOWHERE = tl.constexpr(1 << 30)  # past any column
 
 
-def row_tiles(R: int, V: int) -> tuple[int, int]:
+def row_tiles(R: int, V: int, elements: int) -> tuple[int, int]:
     """The rows and the columns of a tile."""
-    columns = min(triton.next_power_of_2(V), TILE)
-    return min(TILE // columns, triton.next_power_of_2(R)), columns
+    columns = min(triton.next_power_of_2(V), elements)
+    return min(elements // columns, triton.next_power_of_2(R)), columns
+
+
+@triton.jit
+def own_rows(BR: tl.constexpr):
+    return (tl.program_id(0).to(tl.int64) * BR + tl.arange(0, BR))[:, None]
 
 
 @triton.jit
 def load_tile(rows, stride, live, vs, V, other):
-    mask = live[:, None] & (vs < V)[None, :]
-    return tl.load(rows[:, None] + vs[None, :] * stride, mask=mask, other=other).to(tl.float32)
+    return tl.load(rows + vs * stride, mask=live & (vs < V), other=other).to(tl.float32)
 
 
 @triton.jit
-def uniform(seeds, counter):
-    return tl.rand(seeds, tl.zeros(seeds.shape, tl.int32) + counter)
+def uniforms(seeds, counter):
+    """Two independent numbers for each seed."""
+    first, second, _, _ = tl.rand4x(seeds, tl.zeros(seeds.shape, tl.int32) + counter)
+    return first, second
 
 
 @triton.jit
-def summarise(rows, stride, live, heat, V, BV: tl.constexpr):
-    """The top logit, its column, and the sum of exp((logit − top) / heat)."""
-    top, total = tl.full(live.shape, EMPTY, tl.float32), tl.zeros(live.shape, tl.float32)
-    best = tl.zeros(live.shape, tl.int32)
-    for start in range(0, V, BV):
-        logits = load_tile(rows, stride, live, start + tl.arange(0, BV), V, EMPTY)
-        tile_top, column = tl.max(logits, 1, return_indices=True)
-        best = tl.where(tile_top > top, start + column, best)
-        new_top = tl.where(tile_top > top, tile_top, top)
-        base = finite(new_top)
-        weights = tl.exp((logits - base[:, None]) / heat[:, None])
-        top, total = new_top, total * tl.exp((top - base) / heat) + tl.sum(weights, 1)
-    return finite(top), best, total
+def load_temperature(pointers, live):
+    """Whether each row is sampled, and its `coldness`, which is for `weigh`."""
+    heat = tl.load(pointers, mask=live, other=1.0)
+    return heat > 0, 1.4426950408889634 / tl.where(heat > 0, heat, 1.0)
 
 
 @triton.jit
-def pick_in_tile(weights, vs, goal, so_far, token):
-    """Walk a running sum up to `goal`. If rounding falls short, the last possible token wins."""
-    running = so_far[:, None] + tl.cumsum(weights, 1)
-    possible = weights > 0
-    first_past = tl.min(tl.where(possible & (running > goal[:, None]), vs[None, :], 1 << 30), 1)
-    last = tl.max(tl.where(possible, vs[None, :], -1), 1)
-    is_past = first_past < 1 << 30
-    token = tl.where(
-        is_past, first_past, tl.where((last >= 0) & (goal < float("inf")), last, token)
-    )
-    # A row that has its token gets a goal that no later tile can pass.
-    return tl.where(is_past, float("inf"), goal), so_far + tl.sum(weights, 1), token
+def weigh(logits, top, coldness):
+    """exp((logits − top) / temperature)."""
+    return tl.exp2((logits - top) * coldness)
+
+
+@triton.jit
+def row_top(logits):
+    return tl.max(logits, 1, keep_dims=True)
+
+
+@triton.jit
+def row_sum(weights):
+    return tl.sum(weights, 1, keep_dims=True)
+
+
+@triton.jit
+def first_where(chosen, vs):
+    return tl.min(tl.where(chosen, vs, NOWHERE), 1, keep_dims=True)
+
+
+@triton.jit
+def pick(weights, u):
+    """Draw a column. If rounding falls short, the last possible one wins, and if none is, -1."""
+    vs, possible = tl.arange(0, weights.shape[1])[None, :], weights > 0
+    first_past = first_where(possible & (tl.cumsum(weights, 1) > u * row_sum(weights)), vs)
+    return tl.minimum(first_past, row_top(tl.where(possible, vs, -1)))

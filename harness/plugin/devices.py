@@ -1,0 +1,17 @@
+"""In the main process: give each worker a device of its own, as far as they go."""
+
+from typing import Any
+
+
+class Devices:
+    def __init__(self, count: int) -> None:
+        self.workers: list[set[str]] = [set() for _ in range(count)]  # on each device
+
+    def pytest_configure_node(self, node: Any) -> None:
+        """The least busy, so that a crashed worker's successor takes over its device."""
+        device = min(range(len(self.workers)), key=lambda index: len(self.workers[index]))
+        self.workers[device].add(node.gateway.id)
+        node.workerinput["device"] = device
+
+    def pytest_testnodedown(self, node: Any) -> None:
+        self.workers[node.workerinput["device"]].discard(node.gateway.id)
