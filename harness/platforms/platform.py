@@ -39,6 +39,17 @@ class Platform:
             return [*words, "--arch", self.arch] + ["--emulate"] * emulation_forced
         return words + ["--require-device"] * (not self.on_host)
 
+    def device_count(self) -> int:
+        return 1 if self.on_host else torch.get_device_module(self.device).device_count()
+
+    def device_index(self) -> int:
+        """Of the device that this process uses."""
+        return 0 if self.on_host else torch.get_device_module(self.device).current_device()
+
+    def use_device(self, index: int) -> None:
+        if not self.on_host:
+            torch.get_device_module(self.device).set_device(index % self.device_count())
+
     def synchronize(self) -> None:
         if not self.on_host:
             torch.get_device_module(self.device).synchronize()
