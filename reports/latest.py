@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from reports.acceptance import INGEST, SWEEP
+from reports.faults import is_planted
 from reports.results import Result, Status
 from reports.runfile import RunFile, read_run
 from reports.textfile import UnreadableFile
@@ -70,6 +72,8 @@ def latest_results(runs: Iterable[RunFile]) -> list[Matrix]:
         # On the cpu platform, a backend is emulated if any of its kernels had to be.
         interpreted = {result.backend for result in stored.results if result.emulated}
         for result in stored.results:
+            if result.check in (SWEEP, INGEST) or is_planted(result):
+                continue
             emulated = run.emulated or result.backend in interpreted
             how = "emulated" if emulated else f"native on {run.device or 'a device'}"
             key = (run.platform, run.arch, how, result.backend)

@@ -4,6 +4,16 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
+_CHECKS = (
+    *("values", "strides", "padding", "guards", "offsets", "steps", "replay", "rebind"),
+    *("parallel", "distribution", "acceptance", "copies", "compile", "fuzz", "speed"),
+)
+
+
+def check_order(check: str) -> tuple[int, str]:
+    """A sort key: from the plainest check to the most searching, and then any others by name."""
+    return _CHECKS.index(check) if check in _CHECKS else len(_CHECKS), check
+
 
 class Status(StrEnum):
     """In order of how much each needs attention."""

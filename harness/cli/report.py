@@ -35,7 +35,7 @@ def report(
     matrices = latest_results(runs)
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
-        out.write_text(render(matrices, notices), encoding="utf-8", errors="replace")
+        out.write_text(render(matrices, notices, runs), encoding="utf-8", errors="replace")
     except OSError as error:
         refuse(f"cannot write {out}: {error.strerror}. Choose another --out.")
     for matrix in matrices:
