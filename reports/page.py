@@ -1,31 +1,25 @@
-"""The report as one HTML page that needs no network and no script."""
+"""The report as one HTML page that needs no network."""
 
-from collections import defaultdict
-from collections.abc import Iterable
-from typing import Any
+from datetime import date, timedelta
 
 import jinja2
 
+from reports import faults
 from reports.acceptance import INGEST, SWEEP, Acceptance
-from reports.latest import Matrix, tally
-from reports.results import Result, Status, check_order
-from reports.runfile import RunFile
+from reports.archive import STATUSES, Log
+from reports.changes import Kind
+from reports.floors import floor_charts, timings
+from reports.matrix import LONGEST_MESSAGE, Matrix
+from reports.metrics import SECONDS
+from reports.packing import pack
+from reports.results import SIGNS, Status, tally
+from reports.review import Review
 from reports.sweeps import rate_charts, sweeps_in
 
-# Each status has a sign as well as a colour.
-SIGNS = {
-    Status.CRASH: "✕",
-    Status.TIMEOUT: "✕",
-    Status.FAIL: "✕",
-    Status.ERROR: "!",
-    Status.KNOWN: "◆",
-    Status.INCONCLUSIVE: "?",
-    Status.PASS: "✓",
-    Status.UNSUPPORTED: "–",
-}
+DAYS = 21  # in each machine's calendar
 
 
-def render(matrices: list[Matrix], notices: list[str], runs: Iterable[RunFile] = ()) -> str:
+def render(review: Review, matrix: Matrix) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("reports"),
         autoescape=True,
@@ -33,46 +27,44 @@ def render(matrices: list[Matrix], notices: list[str], runs: Iterable[RunFile] =
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    checks = {check for matrix in matrices for _, check in matrix.cells}
+    environment.globals |= {"signs": SIGNS, "tally": tally, "longest_message": LONGEST_MESSAGE}
     return environment.get_template("report.html").render(
-        matrices=matrices,
-        notices=notices,
-        checks=sorted(checks, key=check_order),
-        measured=_measured(runs),
-        acceptance_of=Acceptance.of,
-        signs=SIGNS,
-        tally=tally,
-        remarkable=_remarkable,
+        review=review,
+        matrix=matrix,
+        machines=[_Machine(review, log) for log in review.logs],
+        faults=faults.FaultTable.of(review.archive.planted),
+        faults_emulated=any(result.emulated for result in review.archive.planted),
+        baseline=faults.BASELINE,
+        kinds=list(Kind),
+        seconds=SECONDS.show,
+        place_of={series: k for k, series in enumerate(review.series)},
+        packed=pack(review.logs, review.series),
     )
 
 
-def _remarkable(results: Iterable[Result]) -> dict[Status, list[Result]]:
-    """All but the passes with nothing to say, worst first."""
-    groups = defaultdict(list)
-    for result in results:
-        if result.status is not Status.PASS or result.passed_with_warning:
-            groups[result.status].append(result)
-    return {s: sorted(groups[s], key=lambda result: result.case) for s in Status if s in groups}
+class _Machine:
+    """What the page draws of one machine's latest results."""
+
+    def __init__(self, review: Review, log: Log) -> None:
+        results, emulated = list(review.current(log).values()), log.machine.emulated
+        self.log, self.title = log, log.machine.title
+        self.is_retired = review.is_retired(log)
+        self.counts = tally(results)
+        self.calendar = _calendar(log, (review.newest or log.sheets[-1]).started.date())
+        self.timings, self.floors = timings(results), floor_charts(results, emulated)
+        self.sweeps = sweeps_in((r for r in results if r.check == SWEEP), emulated)
+        self.served = [
+            (result, found, rate_charts({result.backend: found}, emulated))
+            for result in results
+            if result.check == INGEST and (found := Acceptance.of(result.metrics))
+        ]
 
 
-def _measured(runs: Iterable[RunFile]) -> list[dict[str, Any]]:
-    latest: dict[tuple[str, bool], dict[tuple[str, ...], Result]] = defaultdict(dict)
-    for stored in runs:
-        run = stored.run
-        how = "emulated" if run.emulated else f"on {run.device}"
-        for r in stored.results:
-            if r.check in (SWEEP, INGEST):
-                place = latest[f"{run.platform} {run.arch}".strip() + f", {how}", run.emulated]
-                place[r.check, r.backend, r.case] = r
-    return [
-        {
-            "title": title,
-            "sweeps": sweeps_in((r for r in found.values() if r.check == SWEEP), emulated),
-            "served": [
-                (r, a, rate_charts({r.backend: a}, emulated))
-                for r in found.values()
-                if r.check == INGEST and (a := Acceptance.of(r.metrics))
-            ],
-        }
-        for (title, emulated), found in latest.items()
-    ]
+def _calendar(log: Log, today: date) -> dict[date, Status | None]:
+    """Whether anything failed on each day, or None for a day with no results."""
+    days: dict[date, Status | None] = {today - timedelta(k): None for k in reversed(range(DAYS))}
+    for sheet in log.sheets:
+        day = sheet.started.date()
+        if day in days and len(sheet.statuses) and days[day] is not Status.FAIL:
+            days[day] = Status.FAIL if STATUSES[sheet.statuses.min()].fails_run else Status.PASS
+    return days

@@ -1,5 +1,7 @@
 """What a run records. docs/formats.md describes each field."""
 
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
@@ -31,6 +33,15 @@ class Status(StrEnum):
     def fails_run(self) -> bool:
         return self in (Status.CRASH, Status.TIMEOUT, Status.FAIL, Status.ERROR)
 
+    @property
+    def is_sound(self) -> bool:
+        """Whether the backend ran and nothing was found wrong, so that its metrics count."""
+        return self in (Status.PASS, Status.INCONCLUSIVE)
+
+
+# Each status has a sign as well as a colour.
+SIGNS = dict(zip(Status, "✕✕✕!◆?✓–", strict=True))
+
 
 @dataclass(frozen=True)
 class Result:
@@ -51,6 +62,12 @@ class Result:
         return self.status is Status.PASS and "Warning: " in self.message
 
 
+def tally(results: Iterable[Result]) -> dict[Status, int]:
+    """Worst first."""
+    counts = Counter(result.status for result in results)
+    return {status: counts[status] for status in Status if counts[status]}
+
+
 @dataclass(frozen=True)
 class Run:
     time: str  # ISO 8601
@@ -63,4 +80,8 @@ class Run:
     level: str = "quick"
     seed: int = 0
     shard: str | None = None
-    partial: bool = False  # whether some cases of its checks were left out
+    partial: bool = False  # whether some cases were left out, other than by the shard
+    # What it set out to run, so that a test that is gone can be told from one not asked for.
+    backends: list[str] = field(default_factory=list)
+    checks: list[str] = field(default_factory=list)
+    ops: list[str] = field(default_factory=list)  # empty for all

@@ -10,6 +10,8 @@ from pathlib import Path
 from types import UnionType
 from typing import Any, TypeVar
 
+import msgspec
+
 from reports.results import Result, Run, Status
 from reports.textfile import UnreadableFile, read_text
 
@@ -17,14 +19,22 @@ FORMAT = 1
 MAX_BYTES = 256 << 20
 
 Record = TypeVar("Record", Run, Result)
-# Each field's type, in a form that `isinstance` takes.
-_TYPES: dict[type, dict[str, Any]] = {
-    kind: {
-        name: hint if isinstance(hint, UnionType) else typing.get_origin(hint) or hint
-        for name, hint in typing.get_type_hints(kind).items()
-    }
-    for kind in (Run, Result)
-}
+
+
+def _layout(kind: type) -> list[tuple[str, Any, bool]]:
+    """Each field's name, its type in a form that `isinstance` takes, and if it is required."""
+    return [
+        (
+            f.name,
+            f.type if isinstance(f.type, UnionType) else typing.get_origin(f.type) or f.type,
+            f.default is MISSING and f.default_factory is MISSING,
+        )
+        for f in fields(kind)
+    ]
+
+
+_LAYOUTS = {kind: _layout(kind) for kind in (Run, Result)}
+_RESULT = msgspec.json.Decoder(Result)
 
 
 class RunWriter:
@@ -68,6 +78,9 @@ def read_run(path: Path) -> RunFile:
     except ValueError as error:
         raise UnreadableFile(f"{path}: {error}") from None
     for number, line in filled[1:]:
+        if result := _clean_result(line):
+            stored.results.append(result)
+            continue
         try:
             record = _object(line)
             if record.get("type") == "result":
@@ -83,6 +96,14 @@ def read_run(path: Path) -> RunFile:
     return stored
 
 
+def _clean_result(line: str) -> Result | None:
+    """Five times as quick as the way of other lines, which forgives more and words its errors."""
+    try:
+        return _RESULT.decode(line) if '"result"' in line else None
+    except (msgspec.MsgspecError, ValueError, RecursionError):
+        return None
+
+
 def _read_header(path: Path, line: str) -> RunFile:
     try:
         header = _object(line)
@@ -93,8 +114,15 @@ def _read_header(path: Path, line: str) -> RunFile:
     if header.get("format") != FORMAT:
         raise ValueError(f"format {header.get('format')!r}, and this release reads only {FORMAT}")
     run = _build(Run, header)
-    started = datetime.fromisoformat(run.time)
-    return RunFile(path, run, started if started.tzinfo else started.replace(tzinfo=UTC))
+    return RunFile(path, run, in_utc(run.time))
+
+
+def in_utc(time: str) -> datetime:
+    """A time with no zone is taken to be in UTC. Raises `ValueError`."""
+    parsed = datetime.fromisoformat(time)
+    if not 1970 <= parsed.year < 9000:
+        raise ValueError(f"the time {time} is out of range")
+    return parsed.astimezone(UTC) if parsed.tzinfo else parsed.replace(tzinfo=UTC)
 
 
 def _object(line: str) -> dict[str, Any]:
@@ -110,17 +138,19 @@ def _object(line: str) -> dict[str, Any]:
 def _build(kind: type[Record], record: dict[str, Any]) -> Record:
     """Keys that this release does not know are passed over, so that later ones can add some."""
     values: dict[str, Any] = {}
-    for f in fields(kind):
-        value, allowed = record.get(f.name), _TYPES[kind][f.name]
-        if value is None:
-            if f.default is MISSING and f.default_factory is MISSING:
-                raise ValueError(f"{f.name} is missing")
+    for name, allowed, required in _LAYOUTS[kind]:
+        value = record.get(name)
+        if type(value) is allowed:
+            values[name] = value
+        elif value is None:
+            if required:
+                raise ValueError(f"{name} is missing")
         elif allowed is Status:
-            values[f.name] = Status(value)
+            values[name] = Status(value)
         elif allowed is int and isinstance(value, float) and value.is_integer():
-            values[f.name] = int(value)  # as tools that rewrite JSON may leave it
+            values[name] = int(value)  # as tools that rewrite JSON may leave it
         elif isinstance(value, allowed):
-            values[f.name] = value
+            values[name] = value
         else:
-            raise ValueError(f"{f.name} cannot be a {type(value).__name__}")
+            raise ValueError(f"{name} cannot be a {type(value).__name__}")
     return kind(**values)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from reports.acceptance import Acceptance, Estimate
-from reports.charts import Chart, Line
+from reports.charts import Line, LineChart, Pen
 from reports.results import Result
 
 ORACLE = "oracle"
@@ -57,16 +57,20 @@ class Sweep:
     def base_words(self) -> str:
         return _words(self.base)
 
+    @property
+    def failures(self) -> int:
+        return sum(r.status.fails_run for found in self.results.values() for r in found.values())
+
     def departure(self, setting: Setting) -> str:
         return _words(pair for pair in setting if pair not in self.base)
 
-    def length_charts(self) -> list[Chart]:
+    def length_charts(self) -> list[LineChart]:
         lengths = [a.length for found in self.measured.values() for a in found.values()]
         top = max((length.high or length.value for length in lengths), default=1)
         charts = (self._length_chart(axis, (0.9, max(top, 1) * 1.06)) for axis in self.axes)
         return [chart for chart in charts if chart]
 
-    def rate_charts(self) -> list[Chart]:
+    def rate_charts(self) -> list[LineChart]:
         found = self.measured.get(self.base, {})
         return rate_charts({name: found.get(name) for name in self.backends}, self.emulated)
 
@@ -81,7 +85,7 @@ class Sweep:
 
         return max(self.results, key=merit)
 
-    def _length_chart(self, axis: str, y_range: tuple[float, float]) -> Chart | None:
+    def _length_chart(self, axis: str, y_range: tuple[float, float]) -> LineChart | None:
         along: dict[Setting, dict[str, dict[str, Acceptance]]] = defaultdict(dict)
         for setting, found in self.measured.items():
             along[_without(setting, axis)][dict(setting)[axis]] = found
@@ -107,9 +111,9 @@ class Sweep:
                     if backend in along[rest].get(value, {})
                 ]
                 label = ", ".join(filter(None, [backend, self.departure(rest)]))
-                lines += [Line(label, points, ink, dash)] if points else []
+                lines += [Line(Pen(label, ink, dash), points)] if points else []
         hidden = len(means) - len(shown)
-        return Chart(
+        return LineChart(
             f"Accepted length by {axis}", axis, lines, self.emulated,
             ticks={x: value for value, x in scale.places.items()},
             joined=scale.is_numeric, log_x=scale.is_log, y_range=y_range,
@@ -142,22 +146,22 @@ def sweeps_in(results: Iterable[Result], emulated: bool) -> list[Sweep]:
     return [Sweep(family, emulated) for family in families.values()]
 
 
-def rate_charts(sources: Mapping[str, Acceptance | None], emulated: bool) -> list[Chart]:
+def rate_charts(sources: Mapping[str, Acceptance | None], emulated: bool) -> list[LineChart]:
     """Those for which any source has figures."""
     found = [(ink, name, a) for ink, (name, a) in enumerate(sources.items()) if a]
     shares = (0, 1.05)
 
-    def by_position(title: str, kind: str, note: str) -> Chart:
+    def by_position(title: str, kind: str, note: str) -> LineChart:
         rates: dict[str, list[Estimate]] = {name: getattr(a, kind) for _, name, a in found}
-        lines = [Line(n, list(enumerate(rates[n], 1)), ink) for ink, n, _ in found if rates[n]]
+        lines = [Line(Pen(n, ink), list(enumerate(rates[n], 1))) for ink, n, _ in found if rates[n]]
         ticks = {float(k): str(k) for k in range(1, max([0, *map(len, rates.values())]) + 1)}
-        return Chart(title, "draft position", lines, emulated, ticks, y_range=shares, note=note)
+        return LineChart(title, "draft position", lines, emulated, ticks, y_range=shares, note=note)
 
-    calibrations = [Line(name, a.calibration, ink) for ink, name, a in found if a.calibration]
+    calibrations = [Line(Pen(name, ink), a.calibration) for ink, name, a in found if a.calibration]
     charts = [
         by_position("Cumulative rate", "cumulative", "Of all rounds."),
         by_position("Conditional rate", "conditional", "Of the rounds that reach the position."),
-        Chart(
+        LineChart(
             "Share accepted by confidence", "the confidence head's answer", calibrations, emulated,
             y_range=shares, diagonal=True, note="A calibrated head is on the diagonal.",
         ),

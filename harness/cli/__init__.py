@@ -2,7 +2,7 @@
 
 import typer
 
-from harness.cli import diffing, inspecting, listing, report, run
+from harness.cli import comparing, diffing, history, inspecting, listing, report, run
 
 app = typer.Typer(
     help="Judge speculative-decoding kernels against a PyTorch reference, with or without a GPU.",
@@ -16,5 +16,7 @@ app.command(
 )(run.run)
 app.command("list")(listing.list_all)
 app.command()(report.report)
+app.command()(comparing.compare)
+app.add_typer(history.app, name="history")
 app.command()(inspecting.inspect)
 app.command()(diffing.diff)

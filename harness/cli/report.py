@@ -1,44 +1,106 @@
-"""`harness report`: from run files to one HTML page."""
+"""`harness report`: from run files to one HTML page, and to a verdict."""
 
+import json
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from harness.cli.exits import refuse
-from reports.latest import find_runs, latest_results
-from reports.page import render
+from harness.cli.exits import FINDING, refuse
+
+if TYPE_CHECKING:
+    from reports.archive import Archive
+
+SHORTEST_COMMIT = 4
+FailOnRegression = Annotated[
+    bool, typer.Option("--fail-on-regression", help="Exit 1 on a new failure or a regression.")
+]
 
 
 def report(
     paths: Annotated[
         list[Path] | None,
-        typer.Argument(help="Run files, or folders of them. Default: results", show_default=False),
+        typer.Argument(
+            help="Run files, pytest-benchmark's JSON, or folders of them. Default: results",
+            show_default=False,
+        ),
     ] = None,
     out: Annotated[
-        Path | None, typer.Option(help="Default: report.html in the first folder.")
+        Path | None, typer.Option(metavar="FILE", help="Default: report.html in the first folder.")
     ] = None,
+    json_out: Annotated[
+        Path | None, typer.Option("--json", metavar="FILE", help="Write what changed as JSON.")
+    ] = None,
+    summary: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Append what changed as Markdown.")
+    ] = None,
+    expect: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PLATFORM", help="One that must have run on a device last night."),
+    ] = None,
+    accept: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COMMIT", help="A first bad commit whose regressions are meant."),
+    ] = None,
+    fail_on_regression: FailOnRegression = False,
 ) -> None:
-    """Write one self-contained HTML page with the latest results."""
+    """Write one self-contained HTML page: what changed, the latest results, and their history."""
+    # Imported late, so that `harness --help` starts without numpy.
+    from reports.matrix import Matrix
+    from reports.page import render
+    from reports.review import Review
+    from reports.text import for_summary, for_terminal
+
     paths = paths or [Path("results")]
+    commits = [commit for words in accept or [] for commit in words.split()]
+    if any(len(commit) < SHORTEST_COMMIT for commit in commits):
+        refuse(f"--accept takes a commit's id, or its first {SHORTEST_COMMIT} or more characters.")
+    archive = read_archive(paths)
+    out = out or (paths[0] if paths[0].is_dir() else paths[0].parent) / "report.html"
+    _check_destinations([path for path in (out, json_out, summary) if path], archive.files)
+    review = Review(archive, expect or [], commits)
+    matrix = Matrix(review)
+    _write(out, render(review, matrix))
+    if json_out:
+        _write(json_out, json.dumps(review.as_json(), indent=1) + "\n")
+    if summary:
+        _write(summary, for_summary(review, matrix), mode="a")
+    for line in for_terminal(review, matrix):
+        typer.echo(line)
+    typer.echo(f"{review.verdict}. Wrote {out}")
+    if fail_on_regression and review.has_regressed:
+        raise typer.Exit(FINDING)
+
+
+def read_archive(paths: Sequence[Path]) -> "Archive":
+    from reports.archive import Archive
+    from reports.finding import find_files
+    from reports.text import plain
+
     for path in paths:
         if not path.exists():
             refuse(f"{path} does not exist. Make a run with `harness run`, or name its folder.")
-    runs, notices = find_runs(paths)
-    for notice in notices:
-        typer.echo(notice, err=True)
-    if not runs:
+    archive = Archive.read(find_files(paths))
+    for notice in archive.notices:
+        typer.echo(plain(notice), err=True)
+    if not archive.files:
         refuse(f"no run files in {', '.join(map(str, paths))}. Make one with `harness run`.")
-    out = out or (paths[0] if paths[0].is_dir() else paths[0].parent) / "report.html"
-    if out.suffix == ".jsonl" or any(out.resolve() == run.path.resolve() for run in runs):
-        refuse(f"--out {out} would be taken for a run file, or replace one. Name an .html file.")
-    matrices = latest_results(runs)
+    return archive
+
+
+def _check_destinations(destinations: list[Path], runs: list[Path]) -> None:
+    taken = {run.resolve() for run in runs}
+    for path in destinations:
+        if path.suffix == ".jsonl" or path.resolve() in taken:
+            refuse(f"{path} would replace a run or another output, or be taken for a run file.")
+        taken.add(path.resolve())
+
+
+def _write(path: Path, text: str, mode: str = "w") -> None:
     try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        out.write_text(render(matrices, notices, runs), encoding="utf-8", errors="replace")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open(mode, encoding="utf-8", errors="replace") as file:
+            file.write(text)
     except OSError as error:
-        refuse(f"cannot write {out}: {error.strerror}. Choose another --out.")
-    for matrix in matrices:
-        tally = ", ".join(f"{count} {status}" for status, count in matrix.counts().items())
-        typer.echo(f"{matrix.title}: {tally}".encode(errors="replace").decode())
-    typer.echo(f"Wrote {out}")
+        refuse(f"cannot write {path}: {error.strerror}. Choose another place.")

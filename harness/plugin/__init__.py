@@ -45,6 +45,7 @@ def pytest_configure(config: pytest.Config) -> None:
     # Imported late, since they bring torch.
     from harness.plan import make_plan
     from harness.plugin.collector import Collector
+    from harness.plugin.devices import Seats, take_seat
     from harness.plugin.recorder import Recorder
     from harness.plugin.runner import Runner
     from harness.plugin.summary import Summary
@@ -62,6 +63,9 @@ def pytest_configure(config: pytest.Config) -> None:
         raise pytest.UsageError(str(error)) from None
     for warning in caught if worker is None else []:  # once, in pytest's summary
         config.issue_config_time_warning(warning.category(str(warning.message)), stacklevel=2)
+    if worker is not None:
+        take_seat(plan.platform, worker["seat"])
+    config.pluginmanager.register(Seats())
     config.pluginmanager.register(Collector(plan))
     config.pluginmanager.register(Runner(config, plan))
     if worker is None and not config.option.collectonly:

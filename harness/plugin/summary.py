@@ -7,8 +7,7 @@ import pytest
 
 from harness.plan import Plan
 from harness.plugin.runner import result_on
-from reports.latest import tally
-from reports.results import Result, Status
+from reports.results import Result, Status, tally
 
 # pytest's own letters serve for the rest.
 _LETTERS = {Status.KNOWN: "k", Status.UNSUPPORTED: "u", Status.INCONCLUSIVE: "?"}
