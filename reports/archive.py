@@ -14,7 +14,7 @@ from reports.acceptance import INGEST, SWEEP
 from reports.benchmarks import BENCHMARK
 from reports.faults import is_planted
 from reports.finding import read_runs
-from reports.metrics import LENGTH, METRICS, number
+from reports.metrics import LENGTH, METRICS, numbers
 from reports.results import Result, Run, Status
 from reports.runfile import RunFile
 
@@ -104,10 +104,7 @@ class Log:
             np.array(list(by_test), np.int32),
             np.array([CODES[result.status] for result in rows], np.uint8),
             np.array([result.emulated for result in rows], bool) | stored.run.emulated,
-            {
-                name: np.array([number(m, name) if name in m else np.nan for m in metrics], float)
-                for name in _KEPT & set().union(*metrics)
-            },
+            {name: numbers(metrics, name) for name in _KEPT & set().union(*metrics)},
         )
         for test, result in by_test.items():
             if test not in self.latest or self.latest[test][1].started <= sheet.started:

@@ -175,7 +175,9 @@ class Story:
     @property
     def versions(self) -> list[str]:
         sides = {(c.before, c.after) for c in self.changes if c.before}
-        return sorted({update for before, after in sides for update in after.versions_since(before)})
+        return sorted(
+            {update for before, after in sides for update in after.versions_since(before)}
+        )
 
     @property
     def is_new(self) -> bool:

@@ -2,9 +2,14 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from statistics import NormalDist
+from types import NoneType
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from reports.acceptance import LEVEL
 
@@ -38,6 +43,7 @@ class Metric:
         return f"{value:,.0f} {self.unit}".strip() if self.is_exact else f"{value:.3g}"
 
 
+_LARGEST = 1e100
 _TIMES = ((1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns"))
 
 SECONDS = Metric("seconds", "time", "time", "s", threshold=0.05)
@@ -62,7 +68,17 @@ METRICS = (
 def number(metrics: Mapping[str, Any], name: str) -> float:
     """NaN unless it is there, and is a number that a measurement could give."""
     value: Any = metrics.get(name)
-    return value if type(value) in (float, int) and 0 <= value < 1e100 else math.nan
+    return value if type(value) in (float, int) and 0 <= value < _LARGEST else math.nan
+
+
+def numbers(rows: list[dict[str, Any]], name: str) -> NDArray[np.float64]:
+    """`number` of each, and quickly unless one of them is not a number."""
+    values = [metrics.get(name) for metrics in rows]
+    with suppress(OverflowError):
+        if set(map(type, values)) <= {float, int, NoneType}:
+            column = np.array(values, float)
+            return np.where((column >= 0) & (column < _LARGEST), column, np.nan)
+    return np.array([number(metrics, name) for metrics in rows], float)
 
 
 def relative_change(before: float, after: float) -> float | None:

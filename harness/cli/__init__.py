@@ -2,7 +2,18 @@
 
 import typer
 
-from harness.cli import comparing, diffing, history, inspecting, listing, report, run
+from harness.cli import (
+    comparing,
+    diffing,
+    history,
+    ingest,
+    inspecting,
+    listing,
+    report,
+    run,
+    sweeping,
+    training,
+)
 
 app = typer.Typer(
     help="Judge speculative-decoding kernels against a PyTorch reference, with or without a GPU.",
@@ -20,3 +31,6 @@ app.command()(comparing.compare)
 app.add_typer(history.app, name="history")
 app.command()(inspecting.inspect)
 app.command()(diffing.diff)
+app.command()(sweeping.sweep)
+app.command()(training.train)
+app.command()(ingest.ingest)
