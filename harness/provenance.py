@@ -1,9 +1,11 @@
 """The first line of a run file: when, where and with what the run was made."""
 
 import importlib.metadata
+import re
 import subprocess
 from contextlib import suppress
 from datetime import UTC, datetime
+from pathlib import Path
 from platform import python_version
 
 import torch
@@ -20,6 +22,11 @@ _PACKAGES = (
     "vllm",
     "fla-core",
 )
+_DRIVER_FILES = {
+    "cuda": Path("/proc/driver/nvidia/version"),
+    "rocm": Path("/sys/module/amdgpu/version"),
+    "npu": Path("/usr/local/Ascend/driver/version.info"),
+}
 
 
 def describe_run(platform: Platform, seed: int) -> Run:
@@ -30,7 +37,7 @@ def describe_run(platform: Platform, seed: int) -> Run:
         arch=platform.arch,
         device=platform.device_name,
         commit=_commit(),
-        versions=_versions(),
+        versions=_versions() | ({} if platform.on_host else _driver(platform.name)),
         seed=seed,
     )
 
@@ -51,3 +58,12 @@ def _versions() -> dict[str, str]:
         with suppress(importlib.metadata.PackageNotFoundError):
             versions[package] = importlib.metadata.version(package)
     return versions
+
+
+def _driver(platform: str) -> dict[str, str]:
+    """Nothing where the driver does not say, as with the amdgpu that comes with Linux."""
+    with suppress(OSError):
+        text = _DRIVER_FILES[platform].read_text(errors="replace")
+        if version := re.search(r"\d+\.\d[\w.]*", text):
+            return {"driver": version[0]}
+    return {}

@@ -20,6 +20,7 @@ import prometheus_client
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from reports.latest import find_runs, latest_results
 from scipy import stats
 from typer.testing import CliRunner
 
@@ -27,7 +28,6 @@ from harness.acceptance.engines import estimates, files, pooling, prometheus
 from harness.acceptance.engines.reading import Counts
 from harness.cli import app
 from reports.acceptance import INGEST, LEVEL, WORKER, Acceptance
-from reports.latest import find_runs, latest_results
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests/data/engines"

@@ -6,6 +6,8 @@ from typing import Any
 
 import pytest
 
+from harness.backends.loader import BUILT_IN
+from harness.checks import CHECKS
 from harness.plan import Plan
 from harness.plugin.runner import attach, result_on
 from harness.plugin.watchdog import last_words
@@ -66,11 +68,17 @@ class Recorder:
 
 def _header(config: pytest.Config, plan: Plan) -> Run:
     option = config.option
-    filters = ("case", "shard", "keyword", "markexpr", "deselect", "lf")
+    filters = ("case", "keyword", "markexpr", "deselect", "lf", "ignore", "ignore_glob")
+    paths = [(config.invocation_params.dir / a.partition("::")[0]).resolve() for a in config.args]
+    # A default that could not be loaded was asked for too, so its tests are seen to be gone.
+    defaults = [name for name, known in BUILT_IN.items() if plan.platform.name in known.default_on]
     return replace(
         describe_run(plan.platform, plan.seed),
         level=plan.level,
         shard=option.shard,
         partial=any(getattr(option, name, None) for name in filters)
-        or any("[" in arg for arg in config.args),
+        or any("::" in arg for arg in config.args),
+        backends=sorted({*plan.backends, *([] if option.backend else defaults)}),
+        checks=[check for check in plan.checks if any(map(CHECKS[check].is_relative_to, paths))],
+        ops=sorted(set(option.op)),
     )
