@@ -13,9 +13,9 @@ from harness.probes.layouts import LAYOUTS
 from harness.probes.poison import POISONS
 
 ALL = "all"
-CONDITIONS = ("poison", "far", "high", "rebind", "parallel")
+CONDITIONS = ("poison", "far", "high", "rebind", "parallel", "repeats")
 FLAGS = ("guards", "distributed", "restrided")
-MAX_RANKS = 64
+MAX_RANKS, MAX_REPEATS = 64, 1024
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,7 @@ class Case:
     restrided: bool = False  # whether the pool that replaces it has other strides
     parallel: int = 0  # for that check: the ranks that share the work
     distributed: bool = False  # whether those ranks are processes
+    repeats: int = 0  # for `speed`: how many such batches make up the one that is sent
     seed: int = 0
 
     @property
@@ -39,7 +40,7 @@ class Case:
         first, *others = fields(self.params)
         shown = [first, *(f for f in others if getattr(self.params, f.name) != f.default)]
         return ",".join(
-            [self._setting(f.name) for f in shown]
+            [setting(self.params, f.name) for f in shown]
             + [f"{name}:{layout}" for name, layout in self.views]
             + self._conditions()
         )
@@ -84,7 +85,7 @@ class Case:
     def traits(self, op: Op[Any]) -> set[str]:
         """Everything about this case that a known failure can name."""
         return {
-            *(self._setting(f.name) for f in fields(self.params)),
+            *(setting(self.params, f.name) for f in fields(self.params)),
             *(f"{name}:{layout}" for name, layout in self.layouts(op).items()),
             *self._conditions(),
             *(fact for fact, holds in self.params.facts().items() if holds),
@@ -107,19 +108,20 @@ class Case:
                 conditions[name] = _parse_condition(name, value, op)
             else:
                 require_one_of([*types, *CONDITIONS], name, f"parameter of {op.name}")
-                settings[name] = _parse_value(name, value, types[name])
+                settings[name] = parse_value(name, value, types[name])
         return cls(params(**settings), tuple(views), **conditions)
-
-    def _setting(self, name: str) -> str:
-        value = getattr(self.params, name)
-        if isinstance(value, tuple):
-            return f"{name}={'+'.join(map(str, value))}"
-        return f"{name}={value:g}" if isinstance(value, float) else f"{name}={str(value).lower()}"
 
     def _conditions(self) -> list[str]:
         return [f"{name}={getattr(self, name)}" for name in CONDITIONS if getattr(self, name)] + [
             name for name in FLAGS if getattr(self, name)
         ]
+
+
+def setting(params: Params, name: str) -> str:
+    value = getattr(params, name)
+    if isinstance(value, tuple):
+        return f"{name}={'+'.join(map(str, value))}"
+    return f"{name}={value:g}" if isinstance(value, float) else f"{name}={str(value).lower()}"
 
 
 def trait_names(op: Op[Any]) -> list[str]:
@@ -146,6 +148,12 @@ def _parse_condition(name: str, text: str, op: Op[Any]) -> str | int:
         if text not in map(str, range(1, MAX_RANKS + 1)):
             raise BadInput(f"parallel must be from 1 to {MAX_RANKS}.")
         return int(text)
+    if name == "repeats":
+        if not op.cases.timed:
+            raise BadInput(f"a batch of {op.name} cannot be repeated. Drop repeats.")
+        if text not in map(str, range(2, MAX_REPEATS + 1)):
+            raise BadInput(f"repeats must be from 2 to {MAX_REPEATS}.")
+        return int(text)
     pools = [key for key, argument in op.arguments.items() if argument.is_pool]
     choices = {
         "poison": POISONS,
@@ -157,7 +165,7 @@ def _parse_condition(name: str, text: str, op: Op[Any]) -> str | int:
     return text
 
 
-def _parse_value(name: str, text: str, kind: Any) -> Any:
+def parse_value(name: str, text: str, kind: Any) -> Any:
     if typing.get_origin(kind) is Literal:
         require_one_of(typing.get_args(kind), text, name)
         return text

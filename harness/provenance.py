@@ -1,15 +1,16 @@
 """The first line of a run file: when, where and with what the run was made."""
 
 import importlib.metadata
-import platform
+import re
 import subprocess
 from contextlib import suppress
 from datetime import UTC, datetime
+from pathlib import Path
+from platform import python_version
 
-import pytest
 import torch
 
-from harness.plan import Plan
+from harness.platforms.platform import Platform
 from reports.results import Run
 
 _PACKAGES = (
@@ -24,24 +25,23 @@ _PACKAGES = (
     "amd-aiter",
     "vllm-ascend",
 )
+_DRIVER_FILES = {
+    "cuda": Path("/proc/driver/nvidia/version"),
+    "rocm": Path("/sys/module/amdgpu/version"),
+    "npu": Path("/usr/local/Ascend/driver/version.info"),
+}
 
 
-def describe_run(config: pytest.Config, plan: Plan) -> Run:
-    option = config.option
-    filters = ("case", "shard", "keyword", "markexpr", "deselect", "lf")
+def describe_run(platform: Platform, seed: int) -> Run:
     return Run(
         time=datetime.now(UTC).isoformat(timespec="milliseconds"),
-        platform=plan.platform.name,
-        emulated=plan.platform.emulated,
-        arch=plan.platform.arch,
-        device=plan.platform.device_name,
+        platform=platform.name,
+        emulated=platform.emulated,
+        arch=platform.arch,
+        device=platform.device_name,
         commit=_commit(),
-        versions=_versions(),
-        level=plan.level,
-        seed=plan.seed,
-        shard=option.shard,
-        partial=any(getattr(option, name, None) for name in filters)
-        or any("[" in arg for arg in config.args),
+        versions=_versions() | ({} if platform.on_host else _driver(platform.name)),
+        seed=seed,
     )
 
 
@@ -56,8 +56,17 @@ def _commit() -> str | None:
 
 
 def _versions() -> dict[str, str]:
-    versions = {"python": platform.python_version(), "torch": str(torch.__version__)}
+    versions = {"python": python_version(), "torch": str(torch.__version__)}
     for package in _PACKAGES:
         with suppress(importlib.metadata.PackageNotFoundError):
             versions[package] = importlib.metadata.version(package)
     return versions
+
+
+def _driver(platform: str) -> dict[str, str]:
+    """Nothing where the driver does not say, as with the amdgpu that comes with Linux."""
+    with suppress(OSError):
+        text = _DRIVER_FILES[platform].read_text(errors="replace")
+        if version := re.search(r"\d+\.\d[\w.]*", text):
+            return {"driver": version[0]}
+    return {}
