@@ -1,6 +1,7 @@
 PYTHON ?= python3
 SEEDS ?= $(shell seq 0 19)
 VENDOR_SEEDS ?= 0 1 2 3 4
+ADAPTERS ?= vllm vllm-v2 fla sglang sglang-fp8 aiter vllm-ascend
 
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet
@@ -8,7 +9,7 @@ SUITES := $(BIN)/pytest suites/ --emulate
 SCRATCH := -q --results build/results
 OLDEST_TRITON := .venv/triton-oldest
 
-.PHONY: run test install vendors lint vendor-smoke soak
+.PHONY: run test install vendors lint vendor-smoke vendor-soak soak
 
 run: install
 	$(SUITES) --platform rocm -q; status=$$?; $(BIN)/harness report && exit $$status
@@ -33,14 +34,18 @@ lint: install
 vendor-smoke: vendors
 	$(BIN)/pytest tests -q -m vendor
 
+# Each platform leaves out the adapters that are for another.
+vendor-soak: vendors
+	set -e; for seed in $(VENDOR_SEEDS); do for platform in rocm cuda npu; do \
+	  $(SUITES) $(SCRATCH) --platform $$platform $(ADAPTERS:%=--backend %) --seed $$seed; \
+	done; done
+
 soak: vendors
 	set -e; for seed in $(SEEDS); do \
 	  $(BIN)/pytest tests/test_faults.py -q --seed $$seed; \
 	  for platform in rocm cuda; do $(SUITES) $(SCRATCH) --platform $$platform --seed $$seed; done; \
 	done
-	set -e; for seed in $(VENDOR_SEEDS); do for platform in rocm cuda; do \
-	  $(SUITES) $(SCRATCH) --platform $$platform --backend vllm --backend vllm-v2 --backend fla --seed $$seed; \
-	done; done
+	$(MAKE) vendor-soak
 	$(SUITES) $(SCRATCH) --platform npu
 	$(SUITES) $(SCRATCH) --platform rocm --level full
 

@@ -84,7 +84,13 @@ def test_any_damage_gives_entries_or_a_clear_error(read, start, length, junk):
         assert all(entry.reason for entry in read(data[:start] + junk + data[start + length :]))
 
 
-@pytest.mark.parametrize("name", ["vllm/known", "vllm/known-v2", "fla"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("vllm/known", "vllm/known-v2", "fla", "aiter/known"),
+        *("sglang/known", "sglang/known-fp8", "vllm_ascend/known"),
+    ],
+)
 def test_the_adapters_files_are_valid(name):
     assert read_known_failures(ROOT / f"harness/backends/{name}.toml")
 

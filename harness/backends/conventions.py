@@ -1,6 +1,7 @@
 """From our operations' conventions to those that several engines have in common."""
 
 from collections.abc import Callable
+from functools import wraps
 
 import torch
 import torch.nn.functional as F
@@ -88,13 +89,25 @@ def as_bytes_if_fp8(cache: Tensor) -> Tensor:
     return cache.view(torch.uint8) if is_fp8(cache) else cache
 
 
-def clear_empty_blocks(
-    lengths: Tensor, tokens: Tensor, positions: Tensor, slots: Tensor, seq_lens: Tensor
-) -> None:
-    """What `draft_inputs` gives an empty sequence, for an engine that has none."""
-    empty = lengths == 0
-    for output, value in [(tokens, 0), (positions, 0), (slots, -1), (seq_lens[:, None], 0)]:
-        output.masked_fill_(empty[:, None], value)
+def without_idle_requests(draft_inputs: Callable[..., None]) -> Callable[..., None]:
+    """Our idle request is an empty sequence. An engine's drafter gets only those that have run."""
+
+    @wraps(draft_inputs)
+    def compacted(positions: Tensor, cu_seqlens: Tensor, *args: Tensor, **kwargs: int) -> None:
+        inputs, context_slots, outputs = args[:3], args[3], args[4:]
+        ran = cu_seqlens.diff() > 0
+        context_slots[int(cu_seqlens[-1]) :] = -1
+        if len(ran) and ran.all():
+            draft_inputs(positions, cu_seqlens, *args, **kwargs)
+            return
+        results = [output[ran] for output in outputs]
+        if ran.any():
+            starts, inputs = F.pad(cu_seqlens[1:][ran], (1, 0)), tuple(x[ran] for x in inputs)
+            draft_inputs(positions, starts, *inputs, context_slots, *results, **kwargs)
+        for output, result, idle in zip(outputs, results, (0, 0, -1, 0), strict=True):
+            output.fill_(idle)[ran] = result
+
+    return compacted
 
 
 def tempered(logits: Tensor, temperature: Tensor) -> Tensor:

@@ -84,7 +84,9 @@ def causal_conv_prefill(
 
     live = (cu_seqlens.diff() > 0) & (state_indices >= 0)
     if live.any():
-        on_dense_states(convolve, state[:, None, :, :3], state_indices, has_initial_state, live, out)
+        on_dense_states(
+            convolve, state[:, None, :, :3], state_indices, has_initial_state, live, out
+        )
 
 
 @backend.implements("gated_norm")

@@ -1,4 +1,4 @@
-"""What Ascend's Triton has and the stock one lacks: block pointers, any block size, its own ops."""
+"""What Ascend's Triton has and the stock one lacks: block pointers, any block size, more ops."""
 
 import math
 from contextlib import ExitStack
@@ -54,7 +54,7 @@ class _Block:
     type = dtype
 
     def lanes(self, boundary_check: Any) -> tuple[tl.tensor, tl.tensor | None]:
-        """Each element's address, computed in 64 bits, and whether it is inside the checked axes."""
+        """Each element's address, in 64 bits, and whether it is inside the checked axes."""
         checked = [boundary_check] if isinstance(boundary_check, int) else boundary_check
         pointers, inside = self.base, []
         for axis, size in enumerate(self.block_shape):

@@ -94,7 +94,10 @@ def draft_window_indices(
     for size in set(sizes[seq_lens > 0].tolist()) - {0}:
         requests = ((sizes == size) & (seq_lens > 0)).nonzero()
         steps = torch.arange(size, device=table.device)
-        positions, rows = seq_lens[requests] - size + steps, (cu_seqlens[requests] + steps).flatten()
+        positions, rows = (
+            seq_lens[requests] - size + steps,
+            (cu_seqlens[requests] + steps).flatten(),
+        )
         found = WindowGather.execute(
             seq_lens_casual=positions.flatten() + 1, block_size=size, swa_window=window,
             req_pool_indices_repeated=requests.repeat_interleave(size),

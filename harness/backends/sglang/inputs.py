@@ -3,36 +3,33 @@
 import torch
 from torch import Tensor
 
-from harness.backends.conventions import clear_empty_blocks, owners, slots_by_position
+from harness.backends.conventions import owners, slots_by_position, without_idle_requests
 from harness.backends.sglang.package import entry_point
 
 prepare_block = entry_point("speculative.dflash", "_prepare_dflash_draft_block_unchecked")
 CommitLayout = entry_point("speculative.dspark.dspark_verify_window", "BuildCommitInjectLayout")
 
 
+@without_idle_requests
 def draft_inputs(
     positions: Tensor, cu_seqlens: Tensor, num_rejected: Tensor, anchors: Tensor,
     block_table: Tensor, context_slots: Tensor, block_tokens: Tensor, block_positions: Tensor,
     block_slots: Tensor, seq_lens: Tensor, *, mask_token: int, page_size: int,
 ) -> None:  # fmt: skip
-    # It keeps lengths and not positions, pads each request to one width, and has no empty ones.
+    # It keeps lengths and not positions, and pads each request to one width.
     lengths, device = cu_seqlens.diff(), positions.device
-    context_slots.fill_(-1)
-    if lengths.any():
-        table, width = slots_by_position(block_table, page_size), int(lengths.max())
-        first = positions[cu_seqlens[:-1].where(lengths > 0, 0)]
-        kept, requests = (lengths - num_rejected).clamp(min=0), torch.arange(len(anchors)).to(first)
-        committed = CommitLayout.execute(
-            req_pool_indices=requests, req_to_token=table, prefix_lens=first, commit_lens=kept,
-            block_pos_offsets=torch.arange(width, device=device), stride=width,
-            full_to_swa_mapping=torch.arange(int(table.max()) + 1, device=device),
-        ).swa_loc.view(-1, width)  # fmt: skip
-        rows = torch.arange(int(cu_seqlens[-1]), device=device)
-        owner = owners(rows, cu_seqlens)
-        context_slots[rows] = committed[owner, rows - cu_seqlens[owner]].long()
-        prepare_block(
-            anchors, first + kept, requests, table, block_tokens, block_positions, block_slots,
-            mask_token,
-        )  # fmt: skip
-        seq_lens.copy_(first + kept + block_tokens.shape[1])
-    clear_empty_blocks(lengths, block_tokens, block_positions, block_slots, seq_lens)
+    table, width = slots_by_position(block_table, page_size), int(lengths.max())
+    first, kept = positions[cu_seqlens[:-1]], lengths - num_rejected
+    requests, rows = (torch.arange(n, device=device) for n in (len(kept), int(cu_seqlens[-1])))
+    committed = CommitLayout.execute(
+        req_pool_indices=requests, req_to_token=table, prefix_lens=first, commit_lens=kept,
+        block_pos_offsets=torch.arange(width, device=device), stride=width,
+        full_to_swa_mapping=torch.arange(int(table.max()) + 1, device=device),
+    ).swa_loc.view(-1, width)  # fmt: skip
+    owner = owners(rows, cu_seqlens)
+    context_slots[rows] = committed[owner, rows - cu_seqlens[owner]].long()
+    prepare_block(
+        anchors, first + kept, requests, table, block_tokens, block_positions, block_slots,
+        mask_token,
+    )  # fmt: skip
+    seq_lens.copy_(first + kept + block_tokens.shape[1])

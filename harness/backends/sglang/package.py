@@ -21,7 +21,10 @@ _WITHOUT_THE_ENGINE = StandIns(
         # These compile C++ on their first call.
         *("sglang.kernels.jit", "sglang.kernels.ops.kvcache.set_mla_kv_buffer"),
         *(f"sglang.kernels.ops.sampling.{name}" for name in ("argmax_jit", "topk")),
-        *(f"sglang.kernels.ops.speculative.{name}" for name in ("verify_sampling", "dflash_simulated_accept")),
+        *(
+            f"sglang.kernels.ops.speculative.{name}"
+            for name in ("verify_sampling", "dflash_simulated_accept")
+        ),
         "sglang.kernels.ops.quantization",
     ),
     real=("sglang.srt.environ", "sglang.srt.speculative.dflash_utils"),

@@ -1,6 +1,7 @@
 """Reach vLLM's kernels."""
 
 import os
+from importlib.util import find_spec
 from typing import Any
 
 from harness.backends.vendor import EMULATED, Package
@@ -15,5 +16,5 @@ def entry_point(module: str, name: str) -> Any:
 
 if EMULATED:
     entry_point("utils.torch_utils", "async_tensor_h2d").__globals__["PIN_MEMORY"] = False
-else:  # Wherever vllm-ascend is installed, its plugin would claim the machine for an NPU.
+elif find_spec("vllm_ascend"):  # Its plugin would claim any machine for an NPU.
     os.environ.setdefault("VLLM_PLUGINS", "")

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from harness.backends.conventions import markov_steps, tempered
+from harness.backends.conventions import markov_steps, tempered, without_idle_requests
 from harness.backends.vendor import EMULATED, chip
 from harness.backends.vllm.package import entry_point
 from harness.backends.vllm_common import verify_packed
@@ -61,7 +61,8 @@ def markov_sample(
 
     def draw(step: int, base: Tensor, bias: Tensor) -> Tensor:
         # As in `DSparkSpeculator._sample_sequential`, which keeps logits in their own type.
-        corrected, at = base + bias, torch.full_like(seeds, step)
+        # It gives padded requests a live one's row, so that they hold no NaN.
+        corrected, at = base.where(~base.isnan(), 0) + bias, torch.full_like(seeds, step)
         kept = corrected.new_empty(len(seeds), 1, len(w2))
         column = gumbel_sample(
             corrected, requests, temperature, seeds, at, apply_temperature=True, is_drafting=True,
@@ -77,33 +78,28 @@ def top_k_top_p(logits: Tensor, top_k: Tensor, top_p: Tensor, out: Tensor) -> No
     out.copy_(apply_top_k_top_p(logits.float(), top_k, top_p))
 
 
+@without_idle_requests
 def draft_inputs(
     positions: Tensor, cu_seqlens: Tensor, num_rejected: Tensor, anchors: Tensor,
     block_table: Tensor, context_slots: Tensor, block_tokens: Tensor, block_positions: Tensor,
     block_slots: Tensor, seq_lens: Tensor, *, mask_token: int, page_size: int,
 ) -> None:  # fmt: skip
-    (N, B), lengths = block_tokens.shape, cu_seqlens.diff().cpu()
-    # The engine counts no empty request at the end of a batch, and has no row past its last token.
-    requests = int(lengths.nonzero().max()) + 1 if lengths.any() else 0
-    ids, places = block_tokens.new_zeros(N * B), block_positions.new_zeros(N * B)
-    slots = block_slots.new_full([N * B], -1)
-    context_slots[int(lengths.sum()) :] = -1
-    seq_lens[requests:] = 0
-    if requests:
-        ones, unread = anchors.new_ones(N), lambda like: like.new_empty(N * B + 1)
-        buffers = SimpleNamespace(
-            input_ids=ids, positions=places, is_padding=unread(ids).bool(),
-            query_start_loc=unread(ids), seq_lens=seq_lens,
-        )  # fmt: skip
-        batch = SimpleNamespace(
-            num_reqs=requests, num_scheduled_tokens=lengths, positions=positions,
-            query_start_loc=cu_seqlens, idx_mapping=ones.cumsum(0).int() - 1,
-        )  # fmt: skip
-        prepare_inputs(
-            buffers, slots, positions.new_empty(len(positions)), context_slots, unread(places),
-            unread(places), unread(ids), ones.float(), ones.long(), batch, ones, num_rejected,
-            anchors, anchors, ones.float(), ones.long(), block_table, page_size, 0, 1, 1,
-            mask_token, B, B, N, N * B, block_table.shape[1] * page_size, sample_from_anchor=True,
-        )  # fmt: skip
-    for output, flat in [(block_tokens, ids), (block_positions, places), (block_slots, slots)]:
-        output.copy_(flat.view(N, B))
+    (N, B), blocks = block_tokens.shape, (block_tokens, block_positions, block_slots)
+    ids, places, slots = (block.new_empty(N * B) for block in blocks)
+    ones, unread = anchors.new_ones(N), lambda like: like.new_empty(N * B + 1)
+    buffers = SimpleNamespace(
+        input_ids=ids, positions=places, is_padding=unread(ids).bool(),
+        query_start_loc=unread(ids), seq_lens=seq_lens,
+    )  # fmt: skip
+    batch = SimpleNamespace(
+        num_reqs=N, num_scheduled_tokens=cu_seqlens.diff().cpu(), positions=positions,
+        query_start_loc=cu_seqlens, idx_mapping=ones.cumsum(0).int() - 1,
+    )  # fmt: skip
+    prepare_inputs(
+        buffers, slots, positions.new_empty(len(positions)), context_slots, unread(places),
+        unread(places), unread(ids), ones.float(), ones.long(), batch, ones, num_rejected,
+        anchors, anchors, ones.float(), ones.long(), block_table, page_size, 0, 1, 1,
+        mask_token, B, B, N, N * B, block_table.shape[1] * page_size, sample_from_anchor=True,
+    )  # fmt: skip
+    for block, flat in zip(blocks, (ids, places, slots), strict=True):
+        block.copy_(flat.view(N, B))

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from harness import Unsupported
-from harness.backends.conventions import clear_empty_blocks, owners
+from harness.backends.conventions import owners, without_idle_requests
 from harness.backends.vllm_ascend.package import ascend, entry_point
 
 _PARALLEL = "attention.context_parallel"
@@ -40,27 +40,25 @@ def context_shard(
         )  # fmt: skip
 
 
+@without_idle_requests
 def draft_inputs(
     positions: Tensor, cu_seqlens: Tensor, num_rejected: Tensor, anchors: Tensor,
     block_table: Tensor, context_slots: Tensor, block_tokens: Tensor, block_positions: Tensor,
     block_slots: Tensor, seq_lens: Tensor, *, mask_token: int, page_size: int,
 ) -> None:  # fmt: skip
-    (N, B), lengths, T = block_tokens.shape, cu_seqlens.diff(), int(cu_seqlens[-1])
-    context_slots.fill_(-1)
-    if T:
-        # It copies the context's slots from the target's batch, and is given the target's lengths.
-        rows = torch.arange(T, device=positions.device)
-        owner, at = owners(rows, cu_seqlens), positions[:T]
-        slots = block_table[owner, at // page_size] * page_size + at % page_size
-        slots = slots.where(rows < (cu_seqlens[1:] - num_rejected)[owner], -1)
-        ends = positions[(cu_seqlens[1:] - 1).clamp(min=0)] + 1
-        flat = [x.new_empty(N * B) for x in (block_tokens, block_positions, block_slots)]
-        expand_inputs[(1,)](
-            anchors, positions, slots, flat[0], at.new_empty(T), flat[1], context_slots, flat[2],
-            at.new_empty(N * B), block_table, block_table.stride(0), cu_seqlens, ends, num_rejected,
-            mask_token, page_size, B, B - 1, T, int(owner[-1]) + 1, HAS_NUM_REJECTED=True,
-        )  # fmt: skip
-        for output, result in zip((block_tokens, block_positions, block_slots), flat, strict=True):
-            output.copy_(result.view(N, B))
-        seq_lens.copy_(ends - num_rejected + B)
-    clear_empty_blocks(lengths, block_tokens, block_positions, block_slots, seq_lens)
+    # It copies the context's slots from the target's batch, and is given the target's lengths.
+    (N, B), T = block_tokens.shape, int(cu_seqlens[-1])
+    rows, at = torch.arange(T, device=positions.device), positions[:T]
+    owner, ends = owners(rows, cu_seqlens), positions[cu_seqlens[1:] - 1] + 1
+    slots = block_table[owner, at // page_size] * page_size + at % page_size
+    slots = slots.where(rows < (cu_seqlens[1:] - num_rejected)[owner], -1)
+    blocks = block_tokens, block_positions, block_slots
+    flat = [block.new_empty(N * B) for block in blocks]
+    expand_inputs[(1,)](
+        anchors, positions, slots, flat[0], at.new_empty(T), flat[1], context_slots, flat[2],
+        at.new_empty(N * B), block_table, block_table.stride(0), cu_seqlens, ends, num_rejected,
+        mask_token, page_size, B, B - 1, T, N, HAS_NUM_REJECTED=True,
+    )  # fmt: skip
+    for block, result in zip(blocks, flat, strict=True):
+        block.copy_(result.view(N, B))
+    seq_lens.copy_(ends - num_rejected + B)
