@@ -86,7 +86,7 @@ def test_on_a_device_the_package_is_used_as_it_is(acme, monkeypatch):
 
 
 def test_another_version_gets_a_warning(acme):
-    with pytest.warns(UserWarning, match=r"tested with acme 0\.9, and this is 1\.0\+rocm"):
+    with pytest.warns(UserWarning, match=r"acme is 1\.0\+rocm, but .* for 0\.9"):
         Package("acme", "0.9", STAND_INS)
 
 

@@ -85,7 +85,7 @@ def _make_up(name: str) -> "_MadeUp":
 
 
 class _MadeUp(type):
-    """A class to derive from or decorate with. It never decides which way the vendor's code goes."""
+    """A class to derive from or decorate with. It never decides a branch of the vendor's."""
 
     def __getattr__(cls, name: str) -> "_MadeUp":
         return _make_up(name)

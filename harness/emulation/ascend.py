@@ -21,7 +21,7 @@ def switch(*, on: bool) -> None:
     _patches.close()
     if not on:
         return
-    added = {
+    added: dict[str, Any] = {
         "make_block_ptr": _make_block_ptr,
         "advance": _advance,
         "load": partial(_load, tl.load),

@@ -1,4 +1,4 @@
-"""Reach SGLang's kernels. It asks in many ways what it runs on, and on a CPU falls back to torch."""
+"""Reach SGLang's kernels. It often asks what it runs on, and on a CPU falls back to torch."""
 
 from types import SimpleNamespace
 from typing import Any

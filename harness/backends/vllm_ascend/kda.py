@@ -55,7 +55,7 @@ def causal_conv(
     x: Tensor, weight: Tensor, state: Tensor, cu_seqlens: Tensor, state_indices: Tensor,
     num_accepted: Tensor, out: Tensor,
 ) -> None:  # fmt: skip
-    # The engine's pool has its channels last. So does this copy of our plain one. A view goes as is.
+    # The engine's pool has its channels last, so our plain one is converted. A view goes as it is.
     pool = state.mT.contiguous().mT if state.is_contiguous() else state
     result = conv_update(
         x, pool, weight, activation="silu", conv_state_indices=state_indices,
