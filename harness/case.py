@@ -9,6 +9,7 @@ import torch
 
 from harness.errors import BadInput, require_one_of
 from harness.op import Op, Params, list_of
+from harness.platforms.platform import Platform
 from harness.probes.layouts import LAYOUTS
 from harness.probes.poison import POISONS
 
@@ -53,6 +54,9 @@ class Case:
             for name, argument in op.arguments.items()
             if target in (name, ALL) and LAYOUTS[layout].fits(argument)
         }
+
+    def suits(self, platform: Platform) -> bool:
+        return self.params.occurs_on(platform.arch) and not (self.repeats and platform.on_host)
 
     def generator(self) -> torch.Generator:
         """The same for every layout and poison, so that those change no value."""

@@ -7,6 +7,7 @@ from typing import Any
 from harness.call import Call
 from harness.case import Case
 from harness.errors import Unsupported
+from harness.memos import crowd_out, misses
 from harness.op import Op
 from harness.plugin.collector import for_each
 from harness.rules import stray_changes, wrong_values
@@ -22,7 +23,7 @@ def graphs(op: Op[Any], level: str) -> Iterator[Case]:
 
 def replayed(session: Session) -> Iterator[Call]:
     """As an engine does: a batch that fits the graph replays it, and any other runs eagerly."""
-    since = "the capture"
+    since, crowded = "the capture", False
     for step in session.steps():
         if step.number == 1:
             yield from session.capture(step)
@@ -31,8 +32,11 @@ def replayed(session: Session) -> Iterator[Call]:
             yield session.replay(step, when, side_stream=step.number % 2 == 0)
             since = "another replay"
         else:
+            before = misses()
             yield from session.call(step, f"At step {step.number}, run eagerly:")
             since = "an eager call in another shape"
+            if misses() != before and not crowded:
+                since, crowded = f"{crowd_out(session)} eager calls in other shapes", True
 
 
 @for_each(graphs)

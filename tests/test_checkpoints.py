@@ -98,6 +98,10 @@ def test_other_spellings():
     config = read_config(DEEPSPEC | nested).config
     assert (config.target_layer_ids, config.causal) == ((0, 5), True)
     assert not read_config(DEEPSPEC | nested | {"is_causal": False}).config.causal
+    yarn = read_config(
+        DEEPSPEC | {"rope_parameters": {"rope_type": "yarn", "factor": 4}}
+    ).config.yarn
+    assert yarn.original_max_position_embeddings == DEEPSPEC["max_position_embeddings"]
 
 
 @pytest.mark.parametrize("override", [None, [1, 3, 4]])

@@ -1,37 +1,60 @@
 """Every planted fault is caught by the check that is meant for it, for the expected reason."""
 
-import importlib
+import re
 from dataclasses import replace
-from functools import partial
+from pathlib import Path
 
 import pytest
 
 from harness.checks import CHECKS
 from harness.faults import FAULTS
-from harness.judge import Job, judge
-from harness.ops import TESTED
+from harness.faults.trial import PLANTED, try_fault
 
 pytest.importorskip("triton")
+DOCS = Path(__file__).parent.parent / "docs" / "faults.md"
+
+
+def statuses(name, seed=0):
+    return {result.check: result.status for result in try_fault(name, seed)}
 
 
 def test_every_check_has_a_fault():
     assert {fault.check for fault in FAULTS.values()} == set(CHECKS)
 
 
-@pytest.mark.parametrize("fault", FAULTS.values(), ids=FAULTS)
-def test_fault_is_caught(fault, plan, request):
-    run = plan("--platform=rocm", "--emulate", f"--backend=harness.faults:{fault.name}")
-    check = getattr(importlib.import_module(f"suites.test_{fault.check}"), f"test_{fault.check}")
-    op = TESTED["worker" if fault.check == "acceptance" else fault.shows_in or fault.op]
-    cases = check.cases(op, "quick")
-    if fault.check == "speed":  # Emulation times nothing.
-        check = partial(check, benchmark=None)
-    for case in cases:
-        seeded = replace(case, seed=request.config.option.seed)
-        result = judge(Job(run, fault.name, op, fault.check, seeded), check)
-        # An exception would mean that the edit broke the code, not that the check saw the fault.
-        assert result.status in ("pass", "fail", "unsupported"), result.message
-        assert result.kind != "exception", result.message
-        if result.status == "fail" and fault.symptom in result.message:
-            return
-    pytest.fail(f"{fault.check} did not fail with {fault.symptom!r}")
+@pytest.mark.parametrize("name", PLANTED)
+def test_fault_is_caught(name, request):
+    meant, *others = try_fault(name, request.config.option.seed)
+    assert meant.status == "fail", meant.message
+    assert all(result.status != "error" for result in others), others
+
+
+def test_a_fault_that_changes_nothing_or_fails_otherwise_is_not_caught(monkeypatch):
+    fault = FAULTS["output_lost_in_a_copy"]
+    for change, status in [({"edits": {}}, "pass"), ({"symptom": "another"}, "error")]:
+        monkeypatch.setitem(FAULTS, fault.name, replace(fault, **change))
+        monkeypatch.setitem(PLANTED, fault.name, FAULTS[fault.name])
+        assert statuses(fault.name) == {"strides": status, "assert_close": "pass"}
+
+
+def test_the_baseline_sees_a_gross_error_and_not_a_fine_one():
+    assert statuses("state_key_major")["assert_close"] == "fail"
+    assert statuses("state_in_float16")["assert_close"] == "pass"
+
+
+def test_the_docs_account_for_all_96_public_reports():
+    planted = sum(len(fault.reports) for fault in PLANTED.values())
+    out_of_reach = re.findall(
+        r"\(https://github\.com/", DOCS.read_text().split("## Out of reach")[1]
+    )
+    assert planted + len(out_of_reach) == 96
+
+
+def test_the_command_prints_the_matrix_and_its_run_file_reaches_the_report(shell, tmp_path):
+    done = shell("harness", "faults", "stale_context", "views_of_a_streaming_buffer_kept", "-n", 1)
+    assert done.code == 0, done.output
+    assert re.search(r"draft_step stale_context +X  \.\n", done.output)
+    assert "From 1 public reports: The suites caught 1 of 1" in done.output
+    assert shell("harness", "report").code == 0
+    assert "stale_context" in (tmp_path / "results" / "report.html").read_text()
+    assert shell("harness", "faults", "stale").code == 2

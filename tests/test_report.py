@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from reports.latest import find_runs, latest_results
 from typer.testing import CliRunner
 
 from harness.cli import app
 from reports import runfile
-from reports.latest import find_runs, latest_results
 from reports.page import render
 from reports.results import Result, Run, Status
 from reports.runfile import RunWriter, read_run

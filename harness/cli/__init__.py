@@ -5,6 +5,7 @@ import typer
 from harness.cli import (
     comparing,
     diffing,
+    faults,
     history,
     ingest,
     inspecting,
@@ -34,3 +35,4 @@ app.command()(diffing.diff)
 app.command()(sweeping.sweep)
 app.command()(training.train)
 app.command()(ingest.ingest)
+app.command()(faults.faults)

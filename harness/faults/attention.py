@@ -16,6 +16,93 @@ TORCH_DECODE = "mla_decode", "harness.backends.torch.attention"
 FAULTS = [
     # values
     Fault(
+        "verify_block_sees_later_drafts", "values", *DECODE,
+        {"scale, softmax_scale, causal, H,": "scale, softmax_scale, causal and H >= 16, H,"},
+        "elements are wrong",
+        reports=["https://github.com/vllm-project/vllm/pull/50476"],
+    ),
+    Fault(
+        "hidden_split_times_zero", "values", *DECODE,
+        {"(reciprocal(total) * cache_scale)":
+         "(tl.where(split * per_split < length, 1 / total, 0.0) * cache_scale)",
+         "inside & (one_lse != EMPTY)": "inside"},
+        "all NaN",
+        reports=["https://github.com/ROCm/aiter/pull/4711"],
+    ),
+    Fault(
+        "work_buffer_for_16_requests", "values", *DECODE,
+        {"    row_tiles = ": "    seq_lens = seq_lens[:16].clone()\n    row_tiles = "},
+        "loads outside `seq_lens`",
+        reports=["https://github.com/vllm-project/vllm/pull/41016"],
+    ),
+    Fault(
+        "product_of_two_scales", "values", *DECODE,
+        {"(softmax_scale * cache_scale)": "(softmax_scale * cache_scale * cache_scale)"},
+        "elements are wrong",
+        reports=["https://github.com/vllm-project/vllm/pull/37054"],
+    ),
+    Fault(
+        "merge_in_base_2", "values", "merge_attention", "harness.backends.triton.softmax",
+        {"tl.exp(lse - base), tl.exp(top - base)": "tl.exp2(lse - base), tl.exp2(top - base)"},
+        "elements are wrong",
+        used_by=[MERGE[1]],
+        reports=["https://github.com/sgl-project/sglang/pull/33065"],
+    ),
+    Fault(
+        "scale_as_a_power_of_two", "values", *SPARSE,
+        {"read_scale(scale, LIMIT)\n": "tl.exp2(tl.ceil(tl.log2(tl.full((), 1, tl.float32)\n"
+                                       "        * read_scale(scale, LIMIT))))\n"},
+        "elements are wrong",
+        reports=["https://github.com/deepseek-ai/FlashMLA/pull/184"],
+    ),
+    Fault(
+        "fnuz_bytes_read_as_fn", "values", *SPARSE,
+        {"import triton\n": "import torch\nimport triton\n",
+         "    if T == 0:": "    if cache.dtype == torch.float8_e4m3fnuz:\n"
+                           "        cache = cache.view(torch.float8_e4m3fn)\n"
+                           "    if T == 0:"},
+        "elements are wrong",
+        reports=["https://github.com/vllm-project/vllm/pull/45720"],
+    ),
+    Fault(
+        "no_kernel_for_192_columns", "values", *SPARSE,
+        {"    if T == 0:": "    assert indices.shape[1] % 128 != 64 or indices.shape[1] < 128\n"
+                           "    if T == 0:"},
+        "AssertionError",
+        reports=["https://github.com/sgl-project/sglang/issues/33943"],
+    ),
+    Fault(
+        "page_size_from_a_missing_attribute", "values", *WINDOW,
+        {"window, page_size, TOKENS": "window, block_table.block_size, TOKENS"},
+        "AttributeError",
+        reports=["https://github.com/vllm-project/vllm-ascend/pull/14696"],
+    ),
+    Fault(
+        "fnuz_cache_written_as_fn", "values", *WRITE,
+        {"import triton\n": "import torch\nimport triton\n",
+         "    write_kernel[": "    if cache.dtype == torch.float8_e4m3fnuz:\n"
+                              "        cache = cache.view(torch.float8_e4m3fn)\n"
+                              "    write_kernel["},
+        "elements are wrong",
+        reports=["https://github.com/sgl-project/sglang/pull/28455"],
+    ),
+    Fault(
+        "slot_from_the_rotary_position", "values", *INSERT,
+        {"    entries, scale = ":
+         "    place = tl.load(positions + rows * positions_s[0], mask=slot >= 0, other=0)\n"
+         "    slot = tl.where(slot >= 0, slot // P * P + place % P, slot)\n"
+         "    entries, scale = "},
+        "elements are wrong",
+        reports=["https://github.com/vllm-project/vllm-ascend/pull/9340"],
+    ),
+    Fault(
+        "halves_of_the_tile_rotated", "values", "mla_rope_cache", "harness.backends.triton.rope",
+        {"(rs + R // 2) % R": "(rs + BR // 2) % BR % R"},
+        "elements are wrong",
+        used_by=[ROPE_CACHE[1]],
+        reports=["https://github.com/vllm-project/vllm-ascend/pull/12726"],
+    ),
+    Fault(
         "window_not_widened", "values", *WINDOW,
         {"stop - block - window": "stop - window"},
         "lengths[",
@@ -24,6 +111,7 @@ FAULTS = [
         "index_rows_padded_with_zero", "values", *WINDOW,
         {"positions % P, -1)": "positions % P, 0)"},
         "is 0, expected -1",
+        reports=["https://github.com/vllm-project/vllm/pull/45324"],
     ),
     Fault(
         "fn_bytes_read_as_fnuz", "values", *DECODE,
@@ -31,11 +119,16 @@ FAULTS = [
                              "        cache = cache.view(torch.float8_e4m3fnuz)\n"
                              "    row_tiles = "},
         "elements are wrong",
+        reports=["https://github.com/vllm-project/vllm/pull/42893"],
     ),
     Fault(
         "lse_in_base_2", "values", *DECODE,
         {"h * lse_s[1], top + tl.log(total)": "h * lse_s[1], top * 1.442695 + tl.log2(total)"},
         "lse[",
+        reports=[
+            "https://github.com/vllm-project/vllm/pull/47079",
+            "https://github.com/sgl-project/sglang/issues/40903",
+        ],
     ),
     Fault(
         "last_key_of_a_split_dropped", "values", *DECODE,
@@ -51,6 +144,7 @@ FAULTS = [
         "values_not_descaled", "values", *SPARSE,
         {"(reciprocal(total) * cache_scale)": "reciprocal(total)"},
         "elements are wrong",
+        reports=["https://github.com/sgl-project/sglang/pull/34765"],
     ),
     Fault(
         "stops_at_first_hole", "values", *SPARSE,
@@ -76,6 +170,7 @@ FAULTS = [
                            "        return\n"
                            "    out += row"},
         "never written",
+        reports=["https://github.com/ROCm/aiter/pull/4342"],
     ),
     # strides
     Fault(
@@ -87,13 +182,38 @@ FAULTS = [
         "page_stride_from_page_size", "strides", *DECODE,
         {"entries_at(cache, cache_s,": "entries_at(cache, (P * cache_s[1], cache_s[1]),"},
         "loads outside `cache`",
+        reports=["https://github.com/ROCm/aiter/pull/3498"],
     ),
     # padding
+    Fault(
+        "tail_reads_slot_zero", "padding", *DECODE,
+        {"page.to(tl.int64) * P + ts % P": "tl.where(cached, page.to(tl.int64) * P + ts % P, 0)",
+         "mask=cached[:, None] & in_l": "mask=in_l"},
+        "all NaN",
+        reports=["https://github.com/ROCm/aiter/pull/4245"],
+    ),
+    Fault(
+        "padding_rows_refused", "padding", *DECODE,
+        {"    row_tiles = ": "    torch._assert_async(cu_seqlens[-1] == T, 'offsets fall short')\n"
+                             "    row_tiles = "},
+        "offsets fall short",
+        reports=["https://github.com/vllm-project/vllm-ascend/pull/13470"],
+    ),
+    Fault(
+        "rows_with_no_slot_left_unwritten", "padding", *SPARSE,
+        {"result, mask=inside)": "result, mask=inside & (tl.max(tl.abs(result)) > 0))"},
+        "never written",
+        reports=["https://github.com/vllm-project/vllm/pull/37682"],
+    ),
     Fault(
         "page_tail_times_zero", "padding", *DECODE,
         {"mask=cached[:, None] & in_l": "mask=(ts < tl.cdiv(stop, P) * P)[:, None] & in_l",
          "mask=cached, other=0": "mask=ts < tl.cdiv(stop, P) * P, other=0"},
         "all NaN",
+        reports=[
+            "https://github.com/flashinfer-ai/flashinfer/pull/942",
+            "https://github.com/vllm-project/vllm/pull/53856",
+        ],
     ),
     Fault(
         "holes_read_slot_zero", "padding", *SPARSE,
@@ -106,7 +226,28 @@ FAULTS = [
         {"inside & (b_lse != EMPTY)": "inside"},
         "all NaN",
     ),
+    # steps
+    Fault(
+        "owners_of_tokens_remembered", "steps", *WINDOW,
+        {"    window_kernel[": "    if not hasattr(indices, 'layout_of_batch'):\n"
+                               "        indices.layout_of_batch = cu_seqlens.clone()\n"
+                               "    cu_seqlens = indices.layout_of_batch\n"
+                               "    window_kernel["},
+        "At step 2",
+        reports=["https://github.com/NVIDIA/TensorRT-LLM/pull/16925"],
+    ),
     # replay
+    Fault(
+        "table_evicted_under_a_graph", "replay", *MERGE,
+        {"PAIRS = 8": "import functools\nimport torch\nPAIRS = 8\n"
+                      "@functools.lru_cache(maxsize=128)\n"
+                      "def no_offsets(T, H, device):\n"
+                      "    return torch.zeros(T, H, device=device)",
+         "    merge_kernel[": "    lse_a = lse_a + no_offsets(T, H, out.device)\n"
+                              "    merge_kernel["},
+        "has been freed",
+        reports=["https://github.com/ROCm/aiter/issues/5193"],
+    ),
     Fault(
         "positions_replaced", "replay", *INSERT,
         {"        addresses = tuple": "        if not torch.cuda.is_current_stream_capturing():\n"
@@ -127,6 +268,7 @@ FAULTS = [
                                    "        return\n"
                                    "    part_lse += (first"},
         "At step 3, replayed",
+        reports=["https://github.com/ROCm/aiter/pull/4494"],
     ),
     Fault(
         "host_length_frozen", "replay", *TORCH_DECODE,
@@ -164,6 +306,7 @@ FAULTS = [
         {"        if addresses not in": "        addresses = next(iter(self.tables), addresses)\n"
                                         "        if addresses not in"},
         "writes to `the old caches[0]`",
+        reports=["https://github.com/vllm-project/vllm/pull/58814"],
     ),
     Fault(
         "only_first_cache_compared", "rebind", *INSERT,
@@ -193,10 +336,29 @@ FAULTS = [
     ),
     # offsets
     Fault(
+        "page_byte_offset_in_uint32", "offsets", *DECODE,
+        {"entries_at(cache, cache_s, page.to(tl.int64) * P + ts % P, P)":
+         "(cache + (page.to(tl.int64) * cache_s[0] * 2).to(tl.uint32).to(tl.int64) // 2\n"
+         "            + ts % P * cache_s[1])"},
+        "elements are wrong",
+        reports=["https://github.com/ROCm/aiter/pull/4341"],
+    ),
+    Fault(
+        "stores_past_2_gib_dropped", "offsets", *SPARSE,
+        {"result, mask=inside)": "result, mask=inside & (row * out_s[0] * 2 < 2**31))"},
+        "never written",
+        reports=["https://github.com/ROCm/aiter/pull/4244"],
+    ),
+    Fault(
         "page_offset_in_int32", "offsets", *DECODE,
         {"entries_at(cache, cache_s, page.to(tl.int64) * P + ts % P, P)":
          "(cache + page * cache_s[0] + ts % P * cache_s[1])"},
         "loads outside `cache`: offset -",
+        reports=[
+            "https://github.com/ROCm/aiter/pull/4474",
+            "https://github.com/ROCm/aiter/pull/2183",
+            "https://github.com/vllm-project/vllm/issues/50427",
+        ],
     ),
     Fault(
         "byte_offset_in_uint32", "offsets", *WRITE,

@@ -3,6 +3,7 @@
 import importlib.util
 import linecache
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
@@ -22,9 +23,11 @@ class Fault:
     symptom: str  # a part of the failure's message
     declares: dict[str, Any] = field(default_factory=dict)
     shows_in: str | None = None  # another operation, of the `triton` backend, that relies on `op`
+    used_by: Sequence[str] = ()  # if `module` is only a part: each module from it to the operation
+    reports: Sequence[str] = ()  # the public bugs that it stands for
 
     def backend(self) -> Backend:
-        backend, edited = Backend(self.name), vars(edited_copy(self.module, self.edits, self.name))
+        backend, edited = Backend(self.name), vars(self._implementation())
         if binding := edited.get("RocmModel"):
             add_draft_model(backend, binding)
             return backend
@@ -33,6 +36,34 @@ class Fault:
         if self.shows_in:
             backend.implementations[self.shows_in] = _correct(self.shows_in)
         return backend
+
+    def _implementation(self) -> ModuleType:
+        copies = {self.module: edited_copy(self.module, self.edits, self.name)}
+        for user in self.used_by:
+            originals = {name: importlib.import_module(name) for name in [*copies, user]}
+            sys.modules.update(copies)
+            try:
+                copies[user] = edited_copy(user, {}, f"{self.name}.{user}")
+            finally:
+                sys.modules.update(originals)
+        return copies.popitem()[1]
+
+
+@dataclass(frozen=True)
+class Slip:
+    """A fault in what no backend supplies, such as a config's reader. Only `tests/` can see it."""
+
+    name: str
+    op: str  # `config` or `worker`
+    module: str
+    edits: dict[str, str]
+    test: str  # that is meant to catch it
+    reports: Sequence[str]
+
+    def plant(self) -> None:
+        """In this whole process, which must not have imported the module yet."""
+        assert self.module not in sys.modules
+        sys.modules[self.module] = edited_copy(self.module, self.edits, self.name)
 
 
 def edited_copy(original: str, edits: dict[str, str], name: str) -> ModuleType:

@@ -16,6 +16,37 @@ LAYER = "kda_layer", "reference.kda_layer"
 FAULTS = [
     # values
     Fault(
+        "state_key_major", "values", *RECURRENT,
+        {"    BV = min(": "    state = state.mT if K == V else state\n    BV = min("},
+        "elements are wrong",
+        reports=["https://github.com/vllm-project/vllm-ascend/pull/7902"],
+    ),
+    Fault(
+        "only_the_last_state_saved", "values", *RECURRENT,
+        {"if slot >= 0:": "if (slot >= 0) & (i == length - 1):"},
+        "never written",
+        reports=["https://github.com/ggml-org/llama.cpp/pull/28466"],
+    ),
+    Fault(
+        "rejected_tokens_never_undone", "values", *RECURRENT,
+        {"    BV = min(": "    num_accepted = 0 * num_accepted + state_indices.shape[1]\n"
+                          "    BV = min("},
+        "elements are wrong",
+        reports=["https://github.com/ggml-org/llama.cpp/pull/20075"],
+    ),
+    Fault(
+        "drafts_verified_as_a_prefill", "values", *LAYER,
+        {"    if len(decode_indices):\n":
+         "    def as_a_prefill(*args, **kwargs):\n"
+         "        *inputs, slots, accepted, o = args\n"
+         "        start = slots.gather(1, accepted[:, None].long() - 1)[:, 0]\n"
+         "        kernels.kda_prefill(*inputs, start, accepted > 0, o, **kwargs)\n"
+         "    if len(decode_indices):\n",
+         "kernels.causal_conv, kernels.kda_recurrent": "kernels.causal_conv, as_a_prefill"},
+        "state[",
+        reports=["https://github.com/sgl-project/sglang/pull/29472"],
+    ),
+    Fault(
         "state_in_float16", "values", *RECURRENT,
         {"S *= tl.exp(g_i)": "S = S.to(tl.float16) * tl.exp(g_i)"},
         "elements are wrong",
@@ -39,6 +70,7 @@ FAULTS = [
         "decay_as_two_exponentials", "values", *PREFILL,
         {"tl.exp(G_last[None, :] - G)": "tl.exp(G_last[None, :]) * tl.exp(-G)"},
         "all NaN",
+        reports=["https://github.com/sgl-project/sglang/pull/27488"],
     ),
     Fault(
         "slot_zero_skipped", "values", *RECURRENT,
@@ -51,6 +83,15 @@ FAULTS = [
         "elements are wrong",
     ),
     # strides
+    Fault(
+        "one_index_with_a_stride_refused", "strides", *CONV,
+        {"    _launch(x, weight, state, cu_seqlens, state_indices, num_accepted,":
+         "    state_indices = state_indices.contiguous()\n"
+         "    assert state_indices.stride(0) == 1\n"
+         "    _launch(x, weight, state, cu_seqlens, state_indices, num_accepted,"},
+        "Refusal of a view",
+        reports=["https://github.com/vllm-project/vllm/pull/52207"],
+    ),
     Fault(
         "one_token_stride", "strides", *RECURRENT,
         {"load_features(k, k_s,": "load_features(k, (q_s[0], k_s[1]),"},
@@ -78,6 +119,27 @@ FAULTS = [
     ),
     # padding
     Fault(
+        "gate_loaded_without_its_mask", "padding", *RECURRENT,
+        {"gate_s, row, h, ks, in_k)": "gate_s, row, h, ks, ks < BK)"},
+        "all NaN",
+        reports=["https://github.com/fla-org/flash-linear-attention/pull/1135"],
+    ),
+    Fault(
+        "only_negative_slots_skipped", "padding", *RECURRENT,
+        {},  # The kernel is as it was, and the engine now pads with slot 0.
+        "no live sequence writes there",
+        {"null_slot": 0},
+        reports=["https://github.com/vllm-project/vllm/pull/39064"],
+    ),
+    Fault(
+        "padding_rows_join_the_last_sequence", "padding", *RECURRENT,
+        {"    BV = min(": "    cu_seqlens = cu_seqlens.clone()\n"
+                          "    cu_seqlens[-1:] = len(q)\n"
+                          "    BV = min("},
+        "outside `state_indices`",
+        reports=["https://github.com/vllm-project/vllm-ascend/pull/6822"],
+    ),
+    Fault(
         "padding_times_zero", "padding", *TORCH_PREFILL,
         {"x.where(exists[:, :, None, None], 0)": "(x * exists[:, :, None, None])"},
         "all NaN",
@@ -92,6 +154,7 @@ FAULTS = [
         "scratch_partly_written", "padding", *PREFILL,
         {"ts, C, C), P)": "ts, C, C), P, mask=i >= j)"},
         "all NaN",
+        reports=["https://github.com/vllm-project/vllm-ascend/pull/17003"],
     ),
     Fault(
         "masked_lanes_summed", "padding", *NORM,
@@ -157,6 +220,7 @@ FAULTS = [
          "        num_accepted = torch.ones_like(num_accepted)\n"
          "    start = state_indices.gather"},
         "At step 2",
+        reports=["https://github.com/vllm-project/vllm/pull/56531"],
     ),
     # copies
     Fault(

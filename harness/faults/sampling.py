@@ -14,16 +14,40 @@ ROCM = "draft_step", "harness.backends.draft.rocm"
 FAULTS = [
     # values
     Fault(
+        "padding_lane_wins_a_tie_at_zero", "values", *REJECTION,
+        {"    tl.store(tokens + rs * tokens_s[0] + stop":
+         "    last_tile = (V - 1) // BV * BV + tl.arange(0, BV)[None, :]\n"
+         "    is_empty = row_sum(leftover(p_row, q_row, x, sampled, rejected, last_tile, V)) == 0\n"
+         "    token = tl.where(rejected & is_empty & (total > 0), row_top(last_tile), token)\n"
+         "    tl.store(tokens + rs * tokens_s[0] + stop"},
+        "expected a token of the vocabulary",
+        reports=["https://github.com/vllm-project/vllm/pull/44744"],
+    ),
+    Fault(
+        "argmax_of_nan_is_the_vocabulary_size", "values", *REJECTION,
+        {"tl.where(best < V, best, 0)": "tl.minimum(best, V)"},
+        "expected a token of the vocabulary",
+        reports=["https://github.com/vllm-project/vllm/issues/53029"],
+    ),
+    Fault(
+        "padding_sent_to_slot_zero", "values", *INPUTS,
+        {"position % P, -1)": "position % P, 0)"},
+        "is 0, expected -1",
+        reports=["https://github.com/NVIDIA/TensorRT-LLM/pull/16548"],
+    ),
+    Fault(
         "token_past_the_vocabulary", "values", *REJECTION,
         {"    tl.store(tokens + rs * tokens_s[0] + stop":
          "    token = tl.where(total > 0, token, tl.cdiv(V, BV) * BV - 1)\n"
          "    tl.store(tokens + rs * tokens_s[0] + stop"},
         "expected a token of the vocabulary",
+        reports=["https://github.com/vllm-project/vllm/pull/45060"],
     ),
     Fault(
         "top_p_before_top_k", "values", *FILTER,
         {"p < 1, floor, True": "p < 1, floor * 0, True"},
         "since top-k or top-p drops it",
+        reports=["https://github.com/sgl-project/sglang/pull/36173"],
     ),
     Fault(
         "top_k_one_short", "values", *FILTER,
@@ -45,6 +69,23 @@ FAULTS = [
         {"attention.entry(kv[:, layer])": "attention.entry(kv[:, layer] * (layer != 1))"},
         "caches[1][",
     ),
+    Fault(
+        "no_token_if_none_qualifies", "values", *REJECTION,
+        {"token, mask=live)": "token, mask=live & (total > 0))"},
+        "never written",
+        reports=["https://github.com/ROCm/aiter/pull/3658"],
+    ),
+    # replay
+    Fault(
+        "temperature_kept_from_the_capture", "replay", *TORCH_REJECTION,
+        {"    is_draft = ": "    if not torch.cuda.is_current_stream_capturing():\n"
+                            "        _metadata.append(temperature.clone())\n"
+                            "    temperature = _metadata[-1]\n"
+                            "    is_draft = ",
+         "def rejection_sample(": "_metadata = []\ndef rejection_sample("},
+        "replayed",
+        reports=["https://github.com/NVIDIA/TensorRT-LLM/pull/17033"],
+    ),
     # steps
     Fault(
         "positions_kept_from_last_forward", "steps", *ROCM,
@@ -59,17 +100,26 @@ FAULTS = [
          "    one_hot = one_hot.where(in_shard, draft_probs[request_slots])\n"
          "    _put(draft_probs, request_slots,"},
         "never written",
+        reports=["https://github.com/NVIDIA/TensorRT-LLM/pull/15808"],
     ),
     # distribution
+    Fault(
+        "block_rule_with_the_plain_residual", "distribution", *TORCH_REJECTION,
+        {"* q_x < p_x)": "< (p_x / q_x).cumprod(1))"},
+        "draft 1 (of",
+        reports=["https://github.com/vllm-project/vllm-ascend/pull/7808"],
+    ),
     Fault(
         "always_accept", "distribution", *REJECTION,
         {"u * q < p": "0 * q < p"},
         "draft 0 (of 3 drafts, at temperature 1) is rejected in 0 of",
+        reports=["https://github.com/vllm-project/vllm-ascend/pull/13470"],
     ),
     Fault(
         "silently_greedy", "distribution", *TORCH_REJECTION,
         {"temperature[:, None])": "0 * temperature[:, None])"},
         "a draft that is sure to be accepted",
+        reports=["https://github.com/sgl-project/sglang/pull/37134"],
     ),
     Fault(
         "greedy_bonus_token", "distribution", *TORCH_REJECTION,

@@ -11,6 +11,8 @@ from harness.ops.schedule import TURNS
 Keywords = dict[str, Any]
 
 EMPTY: list[Keywords] = [{"lens": ()}, {"lens": (0,)}, {"lens": (0, 0, 0)}]
+# More sequences than a tile of them, or a buffer sized for the usual few. Most cost nothing.
+MANY: Keywords = {"lens": (2, 1, *[0] * 14, 1, *[0] * 15, 3, *[0] * 31, 2)}
 
 DECODE_PLAIN: list[Keywords] = [
     *EMPTY,
@@ -21,6 +23,7 @@ DECODE_PLAIN: list[Keywords] = [
     {"lens": (4, 4, 4)},
     {"lens": (8, 1, 5), "width": 8},
     {"lens": (0, 3, 0, 2, 0), "width": 3},
+    MANY,
 ]
 DECODE_PADDED: list[Keywords] = [
     # One live sequence and many, with no, few and many padding rows.
@@ -58,6 +61,7 @@ PREFILL_PLAIN: list[Keywords] = [
     {"lens": (1, 2, 3, 4)},
     {"lens": (15, 65, 16, 33)},
     {"lens": (0, 17, 0, 6, 0)},
+    MANY,
 ]
 PREFILL_PADDED: list[Keywords] = [
     *({"lens": lens, "pad": pad} for lens in [(19,), (5, 34, 2)] for pad in (0, 2, 70)),

@@ -86,12 +86,14 @@ def _problems(p: DraftParams, draw: Draw) -> Iterator[Problem]:
     }
     pagings = pages.paginate(p, pages.steps(p, draw), draw, p.page, lookahead=p.block)
     request_slots = draw.first_slot + max(len(each.block_table) for each in pagings) + 2
-    for paging in pagings:
-        yield _problem(p, config, paging, request_slots, constants, draw)
+    for step, paging in enumerate(pagings):
+        temperature = logits.temperatures(p.heat, len(paging.block_table), step)
+        given = constants | {"temperature": temperature}
+        yield _problem(p, config, paging, request_slots, given, draw)
 
 
 def _problem(
-    p: DraftParams, config: DraftConfig, paging: Paging, pool: int, constants: Keywords, draw: Draw
+    p: DraftParams, config: DraftConfig, paging: Paging, pool: int, given: Keywords, draw: Draw
 ) -> Problem:
     shape, contexts = paging.sequences.shape, paging.sequences.contexts
     N, K, B, V = len(contexts), config.drafts, config.block, config.vocabulary
@@ -112,7 +114,7 @@ def _problem(
         )
     width = len(config.target_layer_ids) * config.target_hidden
     problem = Problem(
-        constants
+        given
         | {
             "target_states": draw.normal(shape.rows, width).to(DTYPES[p.dtype]),
             "positions": paging.sequences.positions(),
@@ -124,7 +126,6 @@ def _problem(
             "seq_lens": seq_lens,
             "prefilled": torch.tensor([n in p.prefilled for n in range(N)], dtype=torch.bool),
             "request_slots": request_slots,
-            "temperature": logits.temperatures(p.heat, N),
             "seeds": draw.integers(2**62, N),
             "logits": torch.zeros(N, K, config.draft_vocabulary, dtype=torch.float32),
             "tokens": torch.zeros(N, K, dtype=torch.int32),

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from harness.compare import FINEST_PRECISION, MARGIN, Choice
 from harness.op import DTYPES, Argument, Cases, Draw, Op, Params, Problem, Role
-from harness.ops.logits import PER_REQUEST, SETTING, LogitParams, random_logits
+from harness.ops.logits import PER_REQUEST, SETTING, LogitParams, by_turns, random_logits
 from harness.ops.schedule import TURNS, Schedule, shapes
 from reference import kernels
 
@@ -40,9 +40,9 @@ def _problems(p: FilterParams, draw: Draw) -> Iterator[Problem]:
     # With k = 4 or so, much of the mass is gone before top-p, which must count only what is left.
     ks = torch.tensor([4, V, 1, V // 2, V - 1, 7] if p.filters != "p" else [V]).clamp(1, V)
     ps = torch.tensor([0.7, 0.9, 0.5, 1.0, 0.3, 1e-4, 0.99] if p.filters != "k" else [1.0])
-    for live, R in p.counts(draw):
+    for step, (live, R) in enumerate(p.counts(draw)):
         logits = random_logits(p, draw, R).to(DTYPES[p.dtype])
-        settings = {"top_k": ks.repeat(R)[:R].int(), "top_p": ps.repeat(R)[:R].float()}
+        settings = {"top_k": by_turns(ks, R, step).int(), "top_p": by_turns(ps, R, step).float()}
         problem = Problem({"logits": logits, **settings, "out": torch.zeros_like(logits)})
         problem.unread("logits")
         problem.reads("logits", slice(live))

@@ -36,8 +36,13 @@ def random_logits(p: LogitParams, draw: Draw, *rows: int) -> Tensor:
     return logits + 100 * (p.logits == "high")
 
 
-def temperatures(heat: Heat, requests: int) -> Tensor:
-    return torch.tensor(TEMPERATURES[heat], dtype=torch.float32).repeat(requests)[:requests]
+def temperatures(heat: Heat, requests: int, step: int = 0) -> Tensor:
+    return by_turns(torch.tensor(TEMPERATURES[heat], dtype=torch.float32), requests, step)
+
+
+def by_turns(settings: Tensor, requests: int, step: int) -> Tensor:
+    """Each row gets another setting at each step, so that one which a graph has frozen shows."""
+    return settings[(torch.arange(requests) + step) % len(settings)]
 
 
 def bins_of(tokens: Tensor, V: int) -> Tensor:

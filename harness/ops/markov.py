@@ -50,12 +50,12 @@ def problem_for(base: Tensor, live: int, **given: Any) -> Problem:
 
 def _problems(p: MarkovParams, draw: Draw) -> Iterator[Problem]:
     weights = _weights(p, draw)
-    for live, R in p.counts(draw):
+    for step, (live, R) in enumerate(p.counts(draw)):
         yield problem_for(
             logits.random_logits(p, draw, R, p.width).to(DTYPES[p.dtype]),
             live,
             anchors=draw.integers(len(weights["w1"]), R).int(),
-            temperature=logits.temperatures(p.heat, R),
+            temperature=logits.temperatures(p.heat, R, step),
             seeds=draw.integers(2**62, R),
             **weights,
         )

@@ -21,6 +21,10 @@ from reference.kernels.rope import Yarn, cos_sin_table
 @dataclass(frozen=True)
 class RotatingParams(MlaParams):
     interleaved: bool = True
+    images: bool = False  # Tokens share rotary positions, which so say nothing of their slots.
+
+    def positions(self, sequences: pages.Sequences) -> Tensor:
+        return sequences.positions() // (3 if self.images else 1)
 
 
 @dataclass(frozen=True)
@@ -71,7 +75,7 @@ def _rope_cache_problems(p: RopeCacheParams, draw: Draw) -> Iterator[Problem]:
         problem.args.update(
             q_latent=draw.normal(shape.rows, p.heads, p.latent).to(dtype),
             q_rope=draw.normal(shape.rows, p.heads, p.rope).to(dtype),
-            positions=paging.sequences.positions(),
+            positions=p.positions(paging.sequences),
             cos_sin=cos_sin,
             out=torch.zeros(shape.rows, p.heads, p.latent + p.rope, dtype=dtype),
             interleaved=p.interleaved,
@@ -106,7 +110,7 @@ def _insert_problems(p: InsertParams, draw: Draw) -> Iterator[Problem]:
         kv = draw.normal(step.shape.rows, p.layers, width)
         kv[1::4, 0, : p.latent] *= 1e-3  # so small that eps counts
         kv[2::4, -1, : p.latent] *= 300  # so large that its square overflows float16
-        given = {"kv": kv.to(dtype), "positions": step.positions(), "slots": slots}
+        given = {"kv": kv.to(dtype), "positions": p.positions(step), "slots": slots}
         problem = Problem(constants | given, broadcast={"slots"} if is_broadcast else set())
         problem.unread("kv")
         problem.reads("kv", slots.T != NONE)
@@ -158,6 +162,7 @@ def _cases(
 _ROTATIONS: list[Keywords] = [
     *({"interleaved": False, **sizes} for sizes in [{}, *caches.MLA_SIZES]),
     {"context": (4097,), "lens": (2,), "page": 64},  # past what float16 can count
+    {"images": True},
 ]
 _PROMPTS: Keywords = {"lens": (200, 1, 55), "width": 200}
 

@@ -56,7 +56,7 @@ def _problem(
             "draft_probs": None if p.drafter == "one-hot" else q,
             "target_logits": target,
             **given,
-            "tokens": torch.zeros(R, K + 1, dtype=torch.int32),
+            "tokens": torch.full((R, K + 1), -1, dtype=torch.int32),  # 0 would pass for a token
             "count": torch.zeros(R, dtype=torch.int32),
         },
         live={"target_logits": is_row[..., None].expand_as(target)},
@@ -68,9 +68,9 @@ def _problem(
 
 
 def _problems(p: RejectionParams, draw: Draw) -> Iterator[Problem]:
-    for shape in shapes(p, draw):
+    for step, shape in enumerate(shapes(p, draw)):
         num_draft = torch.tensor([*shape.lens, *[0] * p.pad], dtype=torch.int32)
-        temperature = logits.temperatures(p.heat, len(num_draft))
+        temperature = logits.temperatures(p.heat, len(num_draft), step)
         target, q = _rows(p, temperature, draw)
         target[list(shape.none)] = torch.nan
         yield _problem(
@@ -225,6 +225,8 @@ REJECTION = Op(
                 for kind in ("sharp", "flat", "masked", "high")
             ),
             *(RejectionParams(vocabulary=size, drafter="far") for size in (1, 2, 8193)),
+            # Every draft is rejected, and nothing is left over in the last tile.
+            RejectionParams(vocabulary=8193, logits="masked", drafter="disjoint", heat="one"),
             *(RejectionParams(none=(0, 1, 2), vocabulary=size) for size in (40, 8193)),
             *(RejectionParams(**_MANY, heat="zero", drafter=kind) for kind in ("near", "one-hot")),
             *(RejectionParams(**c) for c in batch_cases.DECODE_PLAIN),

@@ -75,13 +75,9 @@ class Collector:
         distinct = {
             case.id: case
             for case in source(op, self.plan.level)
-            if isinstance(case, Search) or self._suits_the_platform(case)
+            if isinstance(case, Search) or case.suits(self.plan.platform)
         }
         return [replace(case, seed=self.plan.seed) for case in distinct.values()]
-
-    def _suits_the_platform(self, case: Case) -> bool:
-        platform = self.plan.platform
-        return case.params.occurs_on(platform.arch) and not (case.repeats and platform.on_host)
 
 
 def _check_in(path: Path) -> str | None:

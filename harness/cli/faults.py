@@ -1,0 +1,121 @@
+"""`harness faults`: which check catches which planted fault, beside the test that engines have."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from textwrap import indent
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from harness.cli.exits import FINDING, refuse
+from harness.cli.progress import progress_bar
+from harness.errors import BadInput, require_one_of
+from reports.faults import BASELINE, FaultRow, FaultTable
+from reports.results import Result, Status
+from reports.runfile import RunWriter
+
+if TYPE_CHECKING:
+    from harness.faults.fault import Fault, Slip
+
+SIGNS = {True: "X", False: ".", None: " "}
+
+
+def faults(
+    names: Annotated[list[str] | None, typer.Argument(help="Default: all of them.")] = None,
+    public: Annotated[
+        bool, typer.Option("--public", help="Only those that stand for public bugs.")
+    ] = False,
+    every_check: Annotated[
+        bool, typer.Option("--every-check", help="Not just the one meant for each. It is slow.")
+    ] = False,
+    seed: int = 0,
+    workers: Annotated[int | None, typer.Option("-n", min=1, help="Default: all cores.")] = None,
+    results: Annotated[Path, typer.Option(metavar="DIR")] = Path("results"),
+) -> None:
+    """Run the checks on backends that are wrong on purpose, and print which caught which."""
+    # Imported late, so that `harness --help` starts without torch.
+    from harness.faults.trial import PLANTED
+    from harness.platforms.platform import choose
+    from harness.provenance import describe_run
+
+    try:
+        for name in names or []:
+            require_one_of(PLANTED, name, "planted fault")
+        chosen = [n for n in dict.fromkeys(names or PLANTED) if PLANTED[n].reports or not public]
+        if not chosen:
+            raise BadInput("none of those faults stands for a public bug. Drop --public.")
+        header = describe_run(choose("rocm", None, emulate=True), seed)
+        writer, found = RunWriter(results, replace(header, partial=True)), []
+        for result in _tried(chosen, seed, every_check, workers):
+            writer.add(result)
+            found.append(result)
+        writer.close(finished=True)
+    except BadInput as error:
+        refuse(error)
+    except OSError as error:
+        refuse(f"cannot write a run file in {results}: {error.strerror}. Choose another --results.")
+    table = FaultTable.of(found)
+    typer.echo("\n".join([*_matrix(table, PLANTED), "", *_totals(table, PLANTED)]))
+    missed = [row for row in table.escaped if _was_tried(row)]
+    for row in missed:
+        typer.echo(f"\n{row.name} was not caught.")
+        for result in row.results.values():
+            if result.status is Status.ERROR:
+                typer.echo(indent(result.message, "  "))
+    typer.echo(f"Wrote {writer.path}. `harness report` shows each catch, with its repro.")
+    if missed or len(table.escaped) == len(table.rows):
+        raise typer.Exit(FINDING)
+
+
+def _tried(
+    names: Sequence[str], seed: int, every_check: bool, workers: int | None
+) -> Iterator[Result]:
+    import multiprocessing
+    from concurrent.futures import ProcessPoolExecutor
+
+    from harness.faults.trial import try_fault
+
+    os.environ["OMP_NUM_THREADS"] = "1"  # The workers already fill the cores.
+    count = min(workers or os.cpu_count() or 1, len(names))
+    pool = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"))
+    try:
+        with progress_bar("Planted faults", len(names)) as advance:
+            for results in pool.map(partial(try_fault, seed=seed, every_check=every_check), names):
+                yield from results
+                advance()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _was_tried(row: FaultRow) -> bool:
+    return any(result.status is not Status.UNSUPPORTED for result in row.results.values())
+
+
+def _matrix(table: FaultTable, planted: "Mapping[str, Fault | Slip]") -> Iterator[str]:
+    """The names of the checks are staggered, so that a column is three characters wide."""
+    columns = [*table.checks, BASELINE]
+    labels = [
+        f"{row.ops[0]} {row.name}{' *' * bool(planted[row.name].reports)}" for row in table.rows
+    ]
+    width = max(map(len, labels)) + 2
+    for number, check in enumerate(columns):
+        yield " " * width + "|  " * number + check
+    for label, row in zip(labels, table.rows, strict=True):
+        yield f"{label:{width}}{'  '.join(SIGNS[row.caught(check)] for check in columns)}".rstrip()
+    yield "X caught   . missed   blank: not run   * a public bug   On gfx942, emulated."
+
+
+def _totals(table: FaultTable, planted: "Mapping[str, Fault | Slip]") -> Iterator[str]:
+    tried = [row for row in table.rows if _was_tried(row)]
+    public = [row for row in tried if planted[row.name].reports]
+    yield f"All: {replace(table, rows=tried).summary()}"
+    if public:
+        reports = sum(len(planted[row.name].reports) for row in public)
+        yield f"From {reports} public reports: {replace(table, rows=public).summary()}"
+    untried = [row for row in table.rows if not _was_tried(row)]
+    for reason in {result.message for row in untried for result in row.results.values()}:
+        count = sum(reason in (r.message for r in row.results.values()) for row in untried)
+        yield f"{count} were not run. {reason}"

@@ -1,0 +1,100 @@
+"""Faults in how a draft model is set up and loaded."""
+
+from harness.faults.fault import Fault
+
+STEP = "draft_step", "reference.draft.step"
+HEADS = "draft_step", "reference.draft.heads"
+MODEL = "reference.draft.model"
+FROM_HEADS = MODEL, STEP[1]
+BUILD = "    model = model or DraftModel(config, weights)\n"
+
+
+def first(*lines: str) -> dict[str, str]:
+    """The edit that runs these before the model is built."""
+    return {BUILD: "".join(f"    {line}\n" for line in lines) + BUILD}
+
+
+REPLACE = "from dataclasses import replace"
+
+# fmt: off
+FAULTS = [
+    Fault(
+        "rope_pairing_of_the_target", "values", *STEP,
+        first(REPLACE, "config = replace(config, interleaved=True)"),
+        "caches[0][",
+        reports=["https://github.com/vllm-project/vllm/pull/54373"],
+    ),
+    Fault(
+        "yarn_on_window_layers", "values", *STEP,
+        first(
+            REPLACE, "from reference.kernels.rope import Yarn",
+            "if hasattr(config.attention, 'window'):",
+            "    config = replace(config, yarn=Yarn(16, 65536, mscale=1, mscale_all_dim=1))",
+        ),
+        "elements are wrong",
+        reports=["https://github.com/vllm-project/vllm/pull/54815"],
+    ),
+    Fault(
+        "window_lost", "values", "draft_step", "reference.draft.attention",
+        {"len(batch.positions), self.sizes.window": "len(batch.positions), 4096"},
+        "elements are wrong",
+        used_by=["reference.draft.layer", *FROM_HEADS],
+        reports=["https://github.com/vllm-project/vllm/pull/40898"],
+    ),
+    Fault(
+        "own_head_replaced_by_the_targets", "values", *STEP,
+        first(
+            "if 'd2t' in weights:  # The target ties its head to its embedding.",
+            "    weights = {**weights, 'lm_head.weight': weights['embed_tokens.weight']}",
+        ),
+        "logits[",
+        reports=["https://github.com/vllm-project/vllm-ascend/pull/9795"],
+    ),
+    Fault(
+        "views_of_a_streaming_buffer_kept", "values", *STEP,
+        first(
+            "buffers = {x.shape: torch.empty_like(x) for x in weights.values()}",
+            "weights = {name: buffers[x.shape].copy_(x) for name, x in weights.items()}",
+        ),
+        "elements are wrong",
+        reports=["https://github.com/sgl-project/sglang/pull/33582"],
+    ),
+    Fault(
+        "layers_numbered_after_the_targets", "values", *STEP,
+        first(
+            "loaded = {name.replace('layers.', 'layers.6'): x for name, x in weights.items()}",
+            "weights = {name: loaded.get(name, 0 * x) for name, x in weights.items()}",
+        ),
+        "elements are wrong",
+        reports=["https://github.com/vllm-project/vllm/issues/47648"],
+    ),
+    Fault(
+        "confidence_needs_a_markov_head", "values", *HEADS,
+        {"if self.config.confidence_rank:": "if self.config.confidence_with_markov:"},
+        "KeyError: 'markov_head.markov_w1.weight'",
+        used_by=FROM_HEADS,
+        reports=["https://github.com/NVIDIA/TensorRT-LLM/pull/15808"],
+    ),
+    Fault(
+        "no_model_for_rank_0", "values", *HEADS,
+        {"if c.markov_rank == 0:": "if False:"},
+        "KeyError: 'markov_head.markov_w1.weight'",
+        used_by=FROM_HEADS,
+        reports=["https://github.com/vllm-project/vllm/pull/49646"],
+    ),
+    Fault(
+        "positions_cut_before_padding", "padding", *STEP,
+        first("positions = positions[: len(slots) - int((slots.flip(0) < 0).cumprod(0).sum())]"),
+        "RuntimeError",
+        reports=["https://github.com/vllm-project/vllm-ascend/pull/12612"],
+    ),
+    Fault(
+        "markov_embedding_split_over_ranks", "parallel", *STEP,
+        {"base, anchors, temperature":
+         "base, anchors.tensor_split(group.size())[group.rank()] if group else anchors,\n"
+         "        temperature"},
+        "RuntimeError",
+        reports=["https://github.com/vllm-project/vllm-ascend/pull/12777"],
+    ),
+]
+# fmt: on
