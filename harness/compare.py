@@ -61,6 +61,15 @@ class Expected:
         exact = bound <= SMALLEST_NORMAL
         return f"{self.value[index]:.10g}" if exact else f"{self.value[index]:.7g} ± {bound:.2g}"
 
+    @cached_property
+    def limits(self) -> list[Tensor]:
+        """The least and the greatest right value, as stored."""
+        return [self.value - self.bound, self.value + self.bound]
+
+    @property
+    def as_stored(self) -> Tensor:
+        return self.value
+
 
 @dataclass(frozen=True)
 class ExpectedFp8(Expected):
@@ -70,19 +79,23 @@ class ExpectedFp8(Expected):
     dtype: torch.dtype
 
     def error(self, got: Tensor) -> Tensor:
-        got, (low, high) = got.double(), self._limits
+        got, (low, high) = got.double(), self.limits
         outside = (low - got).maximum(got - high).nan_to_num(torch.inf, torch.inf)
         return (2 + outside * self.scale / self.bound).where(outside > 0, 0)
 
     def describe(self, index: tuple[int, ...]) -> str:
-        low, high = (f"{limit[index]:.7g}" for limit in self._limits)
+        low, high = (f"{limit[index]:.7g}" for limit in self.limits)
         allowed = low if low == high else f"{low} to {high}"
         return f"{allowed}, for {self.value[index]:.7g} at scale {self.scale:.7g}"
 
     @cached_property
-    def _limits(self) -> list[Tensor]:
+    def limits(self) -> list[Tensor]:
         ends = self.value - self.bound, self.value + self.bound
         return [quantize(end, self.scale, self.dtype).double() for end in ends]
+
+    @property
+    def as_stored(self) -> Tensor:
+        return quantize(self.value, self.scale, self.dtype).double()
 
 
 @dataclass(frozen=True)

@@ -6,14 +6,16 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from enum import Enum, auto
 from functools import cached_property
-from typing import Any, Generic, Literal, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, TypeVar
 
 import torch
-from hypothesis.strategies import SearchStrategy
 from torch import Tensor
 
 from harness.chance.laws import Experiment
 from harness.errors import BadInput
+
+if TYPE_CHECKING:  # A repro folder has this file, and does without Hypothesis.
+    from hypothesis.strategies import SearchStrategy
 
 Dtype = Literal["bf16", "f16", "f32"]
 DTYPES = {"bf16": torch.bfloat16, "f16": torch.float16, "f32": torch.float32}
@@ -191,7 +193,7 @@ class Cases(Generic[P]):
     histories: Sequence[P]  # many calls on one pool
     graphs: Sequence[P]  # many calls, most in the first one's shapes, for one graph to serve
     production: Sequence[P]  # the sizes of real models, the most usual first
-    strategy: SearchStrategy[P]
+    strategy: "SearchStrategy[P]"
     # What a kernel written for one model may insist on. See `Subject.run`.
     model_sizes: Mapping[str, int]
     narrow: Sequence[P] = ()  # the typical case, with its pool in a type of another size

@@ -116,12 +116,12 @@ class Session(ExitStack):
         return Step(number, problem, before)
 
     def call(self, step: Step, when: str = "") -> Iterator[Call]:
-        call, racy = self._run(step, when, _at_once)
+        call, racy = self._run(step, when, eager)
         yield call
         # Programs that share an address are no fault unless some order gives a wrong result.
         for order in [Order.REVERSE, Order.TOGETHER] if racy else []:
             again = f"{when} With the programs run {order}:".strip()
-            yield self._run(step, again, _at_once, dict.fromkeys(racy, order))[0]
+            yield self._run(step, again, eager, dict.fromkeys(racy, order))[0]
 
     def consult(self, op: Op[Any], args: dict[str, Any], when: str) -> Mapping[str, Any]:
         """The arguments after another operation: the backend's, or else the reference's."""
@@ -151,7 +151,11 @@ class Session(ExitStack):
     def replay(self, step: Step, when: str, *, side_stream: bool = False) -> Call:
         assert self._graph is not None
         graph = self._graph[0]
-        return self._run(step, when, lambda *_: graph.replay(side_stream))[0]
+
+        def replay(*_: object) -> None:
+            graph.replay(side_stream)
+
+        return self._run(step, when, replay)[0]
 
     def work(self, step: Step, tensors: dict[str, Tensor]) -> Callable[[], object]:
         """The step with nothing watching it, to be timed: its graph, or else the bare call."""
@@ -249,5 +253,5 @@ def invoke(function: Callable[..., object], args: list[Any], kwargs: dict[str, A
     return function(*args, **kwargs)
 
 
-def _at_once(call: Callable[[], object], tensors: list[Tensor]) -> object:
+def eager(call: Callable[[], object], tensors: list[Tensor]) -> object:
     return call()

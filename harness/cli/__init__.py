@@ -11,6 +11,7 @@ from harness.cli import (
     inspecting,
     listing,
     report,
+    repro,
     run,
     sweeping,
     training,
@@ -22,10 +23,12 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.command(
+with_own_parser = app.command(
     add_help_option=False,
     context_settings={"allow_extra_args": True, "ignore_unknown_options": True},
-)(run.run)
+)
+with_own_parser(run.run)
+with_own_parser(repro.repro)
 app.command("list")(listing.list_all)
 app.command()(report.report)
 app.command()(comparing.compare)

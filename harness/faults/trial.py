@@ -2,7 +2,6 @@
 
 import importlib.util
 import inspect
-import runpy
 import shlex
 import subprocess
 import sys
@@ -13,7 +12,7 @@ from functools import cache, partial
 from typing import Any
 
 from harness.case import Case
-from harness.checks import CHECKS, SUITES
+from harness.checks import SUITES, load_check
 from harness.errors import BadInput
 from harness.faults import FAULTS
 from harness.faults.baseline import assert_close, usual_inputs
@@ -85,7 +84,7 @@ def _check(name: str) -> tuple[Callable[..., None], Callable[..., Iterable[Any]]
     """Its function, its cases, and whether it is of the worker."""
     if name == BASELINE:
         return assert_close, usual_inputs, False
-    function = runpy.run_path(str(CHECKS[name]))[f"test_{name}"]
+    function = load_check(name)
     # Emulation times nothing, so it needs none of pytest's fixtures.
     fixtures = dict.fromkeys(list(inspect.signature(function).parameters)[2:])
     return partial(function, **fixtures), function.cases, function.of_worker

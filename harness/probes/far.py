@@ -13,6 +13,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from harness.errors import BadInput, Inconclusive
@@ -41,7 +42,7 @@ class FarRows:
         device: torch.device,
     ) -> None:
         self.name, extent = next(iter(places)), row_extent(places)
-        starts = rows * stride
+        self.rows, starts = rows, rows * stride
         self.buffer = allocate(LEAD + int(starts[-1]) + extent + MARGIN, like.dtype, device)
         self.views = {}
         near, far = [], []
@@ -76,6 +77,13 @@ class FarRows:
         contents = self._contents.clone()
         bits(contents)[self._near] = bits(self.buffer)[self._far].cpu()
         return contents
+
+    def touched(self, marked: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The offsets that `load` sets, and which of them hold the `marked` contents."""
+        inside = (
+            torch.zeros(len(self._far), dtype=torch.bool) if marked is None else marked[self._near]
+        )
+        return torch.cat([self._far, self._around]), F.pad(inside, (0, len(self._around)))
 
     def trespasses(self) -> Iterator[str]:
         changed = self._around[bits(self.buffer)[self._around] != self._poison]

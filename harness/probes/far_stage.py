@@ -64,7 +64,7 @@ class FarStage(Stage):
             try:
                 yield
             finally:
-                for home in self._homes.values():
+                for home in self._by_shape.values():
                     if isinstance(home, FarRows):  # Whoever still has a view must not keep it.
                         home.buffer.untyped_storage().resize_(0)
                 runtime.empty_cache()

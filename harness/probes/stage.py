@@ -16,6 +16,7 @@ from harness.probes.poison import every_other, spoiled
 class Home(Protocol):
     """Where the contents of one of a `Memory`'s buffers live on the device."""
 
+    buffer: Tensor
     views: dict[str, Tensor]
 
     def load(self, contents: Tensor) -> None: ...
@@ -60,36 +61,36 @@ class Stage:
     def __init__(self, device: torch.device) -> None:
         self.device = device
         self.retired: list[Retired] = []
-        self._homes: dict[object, Home] = {}  # by shapes, so that a graph's outlive other calls
-        self._current: dict[str, Home] = {}
+        self._by_shape: dict[object, Home] = {}  # by shapes, so that a graph's outlive other calls
+        self.homes: dict[str, Home] = {}  # of the last call, by buffer
         self._places: dict[str, Place] = {}
 
     def load(self, memory: Memory) -> dict[str, Tensor]:
         """Returns the arguments, which are the same objects whenever their shapes are."""
-        self._current, self._places = {}, memory.places
+        self.homes, self._places = {}, memory.places
         for name, contents in memory.buffers.items():
             key = tuple(memory.sharing(name).items())
-            if key not in self._homes:
-                self._homes[key] = self._new_home(name, memory)
-            home = self._current[name] = self._homes[key]
+            if key not in self._by_shape:
+                self._by_shape[key] = self._new_home(name, memory)
+            home = self.homes[name] = self._by_shape[key]
             home.load(contents)
-        return {name: self._current[p.buffer].views[name] for name, p in memory.places.items()}
+        return {name: self.homes[p.buffer].views[name] for name, p in memory.places.items()}
 
     def read(self) -> Memory:
-        return Memory({name: home.read() for name, home in self._current.items()}, self._places)
+        return Memory({name: home.read() for name, home in self.homes.items()}, self._places)
 
     def retire(self, names: list[str]) -> None:
         """Poison these arguments' buffers. The next `load` gives them new ones."""
         for buffer in dict.fromkeys(self._places[name].buffer for name in names):
-            old = self._current[buffer]
+            old = self.homes[buffer]
             contents = old.read()
             poison = spoiled(contents, every_other(contents), "nan")
             old.load(poison)
             self.retired.append(Retired(buffer, old, poison))
-            self._homes = {key: home for key, home in self._homes.items() if home is not old}
+            self._by_shape = {key: home for key, home in self._by_shape.items() if home is not old}
 
     def trespasses(self) -> list[str]:
-        watched: list[Home | Retired] = [*self._current.values(), *self.retired]
+        watched: list[Home | Retired] = [*self.homes.values(), *self.retired]
         return [finding for each in watched for finding in each.trespasses()]
 
     def in_use(self) -> Context:

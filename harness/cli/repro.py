@@ -1,0 +1,146 @@
+"""`harness repro`: a failure as a folder, for a kernel's author who does not have this package."""
+
+import argparse
+import multiprocessing
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import typer
+
+from harness.cli.exits import BAD_INPUT, refuse
+from harness.errors import BadInput
+from harness.options import add_options
+from reports.results import Result, Status
+from reports.runfile import read_run
+from reports.textfile import UnreadableFile
+
+FAILURES = (Status.FAIL, Status.KNOWN, Status.CRASH, Status.TIMEOUT)
+# The others judge many runs, or ranks, or something else than what a call leaves in memory.
+OF_CALLS = (
+    "values",
+    "strides",
+    "padding",
+    "guards",
+    "offsets",
+    "steps",
+    "replay",
+    "rebind",
+    "fuzz",
+)
+
+
+def repro(context: typer.Context) -> None:
+    """Write a failure's tensors, and a script that repeats it without this package."""
+    parser = _parser()
+    options = parser.parse_args(context.args)
+    out, seconds = options.out, options.timeout
+    try:
+        if out.exists() and not (out.is_dir() and not any(out.iterdir())):
+            raise BadInput(f"{out} is there already. Choose another --out.")
+        if options.run_file:
+            options = parser.parse_args(_words_of(_failure_in(options)))
+        _require_one_test(options)
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=out.parent) as scratch:
+            _record(options, Path(scratch), seconds)
+            shutil.copytree(scratch, out, dirs_exist_ok=True)
+    except (BadInput, UnreadableFile) as error:
+        refuse(error)
+    except OSError as error:
+        refuse(f"cannot write {out}: {error.strerror}. Choose another --out.")
+    _try_out(out, options.emulate, seconds)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "harness repro",
+        description=repro.__doc__,
+        epilog="Give a run file, and --op, --check, --backend or --case to choose among its "
+        "failures. Or give the options of a failure's Repro line.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("run_file", nargs="?", type=Path)
+    parser.add_argument("--out", type=Path, default=Path("repro"), help="default: repro")
+    parser.add_argument("--timeout", type=float, default=300, metavar="SECONDS")
+    add_options(parser.add_argument)
+    return parser
+
+
+def _failure_in(options: argparse.Namespace) -> Result:
+    found = [result for result in read_run(options.run_file).results if result.status in FAILURES]
+    for key in ("op", "check", "backend"):
+        if wanted := getattr(options, key):
+            found = [result for result in found if getattr(result, key) in wanted]
+    found = [result for result in found if options.case in (None, result.case)]
+    if not found:
+        raise BadInput(f"{options.run_file} has no such failure.")
+    # A new failure before a known one, and then the plainest case.
+    best = min(
+        found, key=lambda r: (r.check not in OF_CALLS, r.status is Status.KNOWN, len(r.case))
+    )
+    typer.echo(f"Of {len(found)} failures: {best.repro}")
+    return best
+
+
+def _words_of(result: Result) -> list[str]:
+    try:
+        words = shlex.split(result.repro)
+    except ValueError:
+        words = []
+    if words[:2] != ["harness", "run"]:
+        raise BadInput("that result does not come from `harness run`.")
+    return words[2:]
+
+
+def _require_one_test(options: argparse.Namespace) -> None:
+    if options.case is None or {len(options.backend), len(options.op), len(options.check)} != {1}:
+        raise BadInput("give a run file, or one each of --backend, --op, --check and --case.")
+    if options.check[0] not in OF_CALLS:
+        raise BadInput(
+            f"no single call shows a failure of {options.check[0]}, so pass on its Repro line. "
+            f"A folder can be made for: {', '.join(OF_CALLS)}."
+        )
+
+
+def _record(options: argparse.Namespace, folder: Path, seconds: float) -> None:
+    """In another process, which the kernel may take down."""
+    process = multiprocessing.get_context("spawn").Process(target=_write, args=(options, folder))
+    process.start()
+    try:
+        process.join(seconds)
+    finally:
+        process.kill()
+        process.join()
+    if process.exitcode == BAD_INPUT:
+        raise typer.Exit(BAD_INPUT)
+    if not any(folder.glob("*.json")):
+        raise BadInput("the test died or timed out before its first call.")
+
+
+def _write(options: argparse.Namespace, folder: Path) -> None:
+    from harness.plan import make_plan
+    from harness.repro.folder import write_folder
+
+    try:
+        write_folder(make_plan(options), folder)
+    except (BadInput, OSError) as error:
+        print(f"ERROR: {error}", file=sys.stderr)
+        sys.exit(BAD_INPUT)
+
+
+def _try_out(folder: Path, emulate: bool, seconds: float) -> None:
+    command = [sys.executable, "-B", "repro.py", *["--emulate"] * emulate]
+    typer.echo(f"Wrote {folder}. In it, `{shlex.join(['python', *command[2:]])}` gives:")
+    try:
+        code = subprocess.run(command, cwd=folder, timeout=seconds).returncode
+    except subprocess.TimeoutExpired:
+        typer.echo(f"No answer in {seconds:g} s.")
+        return
+    if code < 0:
+        typer.echo(f"Killed by signal {-code}.")
+    if code == 0:
+        refuse("the script does not show the failure, so pass on the Repro line in failure.txt.")
