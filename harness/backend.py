@@ -52,6 +52,7 @@ class Backend:
             raise BadInput("platforms is empty. Name some, or leave it out for all.")
         self.known_failures = None if known_failures is None else Path(known_failures)
         self.implementations: dict[str, Implementation] = {}
+        self._settings: dict[str, Any] = {}  # of torch's, those that its code has changed
 
     def implements(
         self,

@@ -1,6 +1,7 @@
 """Run one check on one case, and give the result its status."""
 
 import traceback
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -60,6 +61,8 @@ def judge(
     loaded = job.plan.backends[job.backend]
     subject = Subject(job.op, loaded.backend, platform, before_call, loaded.spec, job.plan.level)
     record = subject.record
+    # For a backend that draws from torch's own generator, whatever ran before in this process.
+    torch.manual_seed(zlib.crc32(f"{job.plan.seed} {job.op.name} {job.case.id}".encode()))
     try:
         result = _verdict(job, subject, check)
     except Unsupported as reason:

@@ -14,6 +14,7 @@ from harness.call import Call
 from harness.case import ALL, Case
 from harness.emulation.checker import Checker, Order
 from harness.errors import Failure, Kind, require_one_of
+from harness.isolation import own_settings
 from harness.op import Draw, Op, Problem, Role, list_of
 from harness.platforms.graphs import Graph, graph_for
 from harness.platforms.platform import Platform
@@ -212,6 +213,7 @@ class Session(ExitStack):
         self.record.before_call(self.case)
         try:
             with (
+                own_settings(self.backend._settings),
                 blamed_on_backend(checker, self.platform.on_host),
                 checker.watching() if self.platform.on_host else device_launches(checker.launches),
                 self.stage.around_call(),

@@ -12,6 +12,7 @@ from harness.acceptance.lineup import Declined, Lineup
 from harness.acceptance.witness import Witness
 from harness.emulation.checker import Checker
 from harness.errors import BadInput, Unsupported
+from harness.isolation import own_settings
 from harness.ops.caches import FP8
 from harness.ops.worker import WorkerParams
 from harness.platforms.graphs import graph_for
@@ -69,6 +70,7 @@ class Served:
         step = self._graphed(worker) if p.mode == "graph" else worker.run_step
         worker.run_step, worker.on_release = lambda: (self.before_step(), step()), self.on_release
         with (
+            own_settings(self.lineup.backend._settings),
             blamed_on_backend(self.checker, on_host),
             self.checker.watching() if on_host else device_launches(self.checker.launches),
         ):

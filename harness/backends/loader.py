@@ -10,7 +10,9 @@ from pathlib import Path
 from types import ModuleType
 
 from harness.backend import Backend
+from harness.backends.clashes import refuse_clashes
 from harness.errors import BadInput, require_one_of
+from harness.isolation import Settings, own_settings
 from harness.known import Entry, read_known_failures
 from harness.platforms.chips import PLATFORMS
 from harness.raised import describe
@@ -82,9 +84,12 @@ def load(spec: str, platform: str) -> Loaded:
         if ":" not in spec:
             require_one_of(named_backends(), spec, "backend", ", FILE.py or module:attr")
         source, _, attribute = named_backends().get(spec, spec).partition(":")
+    settings: Settings = {}
     try:
-        module = _import_file(Path(source)) if source.endswith(".py") else _import_module(source)
-        backend = getattr(module, attribute or "backend", None)
+        with own_settings(settings):
+            is_file = source.endswith(".py")
+            module = _import_file(Path(source)) if is_file else _import_module(source)
+            backend = getattr(module, attribute or "backend", None)
     except BadInput as error:
         raise type(error)(f"backend {spec}: {error}") from None
     except (Exception, SystemExit) as error:
@@ -93,6 +98,7 @@ def load(spec: str, platform: str) -> Loaded:
         ) from None
     if not isinstance(backend, Backend):
         raise BadInput(f'{source} must define `{attribute} = harness.Backend("name")`.')
+    backend._settings.update(settings)
     if not backend.implementations:
         raise BadInput(f'backend {spec} implements nothing. Add @backend.implements("...").')
     if platform not in backend.platforms:
@@ -119,6 +125,7 @@ def _import_module(name: str) -> ModuleType:
 def _import_file(path: Path) -> ModuleType:
     if not path.is_file():
         raise BadInput("no such file.")
+    refuse_clashes(path)
     _search_last(path.parent)
     # Not the file's own name, which may be `triton.py` or that of another backend's file.
     name = f"harness_backend_{zlib.crc32(bytes(path)):x}"

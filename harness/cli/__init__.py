@@ -13,6 +13,7 @@ from harness.cli import (
     report,
     repro,
     run,
+    starting,
     sweeping,
     training,
 )
@@ -29,6 +30,7 @@ with_own_parser = app.command(
 )
 with_own_parser(run.run)
 with_own_parser(repro.repro)
+app.command()(starting.new)
 app.command("list")(listing.list_all)
 app.command()(report.report)
 app.command()(comparing.compare)

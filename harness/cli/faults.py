@@ -77,10 +77,11 @@ def _tried(
     from concurrent.futures import ProcessPoolExecutor
 
     from harness.faults.trial import try_fault
+    from harness.isolation import die_with_parent
 
     os.environ["OMP_NUM_THREADS"] = "1"  # The workers already fill the cores.
     count = min(workers or os.cpu_count() or 1, len(names))
-    pool = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"))
+    pool = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), die_with_parent)
     try:
         with progress_bar("Planted faults", len(names)) as advance:
             for results in pool.map(partial(try_fault, seed=seed, every_check=every_check), names):

@@ -122,9 +122,11 @@ def _record(options: argparse.Namespace, folder: Path, seconds: float) -> None:
 
 
 def _write(options: argparse.Namespace, folder: Path) -> None:
+    from harness.isolation import die_with_parent
     from harness.plan import make_plan
     from harness.repro.folder import write_folder
 
+    die_with_parent()
     try:
         write_folder(make_plan(options), folder)
     except (BadInput, OSError) as error:

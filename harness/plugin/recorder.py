@@ -56,14 +56,19 @@ class Recorder:
         try:
             self.writer.add(result)
         except OSError as error:
-            pytest.exit(
-                f"cannot write {self.writer.path}: {error.strerror}", pytest.ExitCode.USAGE_ERROR
-            )
+            pytest.exit(self._cannot_write(error), pytest.ExitCode.USAGE_ERROR)
 
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         ran_to_the_end = exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
         cut_short = session.shouldfail or session.shouldstop
-        self.writer.close(finished=ran_to_the_end and not cut_short)
+        try:
+            self.writer.close(finished=ran_to_the_end and not cut_short)
+        except OSError as error:
+            if ran_to_the_end:  # Otherwise it has been said.
+                pytest.exit(self._cannot_write(error), pytest.ExitCode.USAGE_ERROR)
+
+    def _cannot_write(self, error: OSError) -> str:
+        return f"cannot write {self.writer.path}: {error.strerror}"
 
 
 def _header(config: pytest.Config, plan: Plan) -> Run:

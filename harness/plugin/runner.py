@@ -12,6 +12,7 @@ import pytest
 import torch
 
 from harness.case import Case
+from harness.isolation import die_with_parent
 from harness.judge import judge
 from harness.plan import Plan
 from harness.plugin.collector import job_of
@@ -45,6 +46,7 @@ class Runner:
         self.plan = plan
         self.watchdog: Watchdog | None = None
         if worker := getattr(config, "workerinput", None):
+            die_with_parent()
             torch.set_num_threads(1)  # The workers already fill the cores.
             self.watchdog = Watchdog(Path(worker["note"]))
             self.watchdog.seconds = _seconds_per_call(config, plan)

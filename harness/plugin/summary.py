@@ -1,15 +1,19 @@
 """What the terminal says of a run as a whole, and the run's exit code."""
 
+import time
 from collections import Counter, defaultdict
 from pathlib import Path
+from typing import Any
 
 import pytest
 
 from harness.plan import Plan
+from harness.plugin import digest
 from harness.plugin.runner import result_on
 from harness.speed.table import speed_table
 from reports.results import Result, Status, tally
 
+BAR = 24  # characters
 # pytest's own letters serve for the rest.
 _LETTERS = {Status.KNOWN: "k", Status.UNSUPPORTED: "u", Status.INCONCLUSIVE: "?"}
 
@@ -20,10 +24,22 @@ class Summary:
         self.plan = plan
         self.run_file = run_file
         self.results: list[Result] = []
+        self.failures = 0
         self.verdict = ""
+        # With no wish of the user's for pytest's own, the digest takes the place of its reports.
+        self.is_brief = config.option.tbstyle == "auto" and not plan.case
+        if self.is_brief:
+            config.option.tbstyle = "no"
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_sessionstart(self) -> None:
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        self.session, self.started = session, time.monotonic()
+        self.terminal: Any = self.config.pluginmanager.get_plugin("terminalreporter")
+        self.is_live = (
+            bool(self.terminal and self.terminal.isatty) and self.config.option.verbose <= 0
+        )
+        if self.terminal and self.is_brief and self.config.option.reportchars == "fE":
+            self.terminal.reportchars = self.terminal.reportchars.replace("f", "")
         backends = ", ".join(self.plan.backends)
         self._say(f"{self._where()}; backends: {backends}; seed {self.plan.seed}")
         for reason in self.plan.left_out:
@@ -32,10 +48,15 @@ class Summary:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if result := result_on(report):
             self.results.append(result)
+            self.failures += result.status.fails_run
+            if self.is_live:
+                self._show_progress(result)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
         result = result_on(report)
+        if result and self.is_live:  # One line shows progress, in place of a letter for each test.
+            return result.status.value if result.status in _LETTERS else report.outcome, "", ""
         if result is None or result.status not in _LETTERS:
             return None
         return result.status.value, _LETTERS[result.status], result.status.upper()
@@ -58,13 +79,25 @@ class Summary:
             emulated = any(result.emulated for result in self.results)
             terminalreporter.section("speed, emulated" if emulated else "speed")
             terminalreporter.line("\n".join(figures))
+        if self.is_brief and self.failures:
+            terminalreporter.section("failures, by cause", red=True)
+            terminalreporter.line("\n".join(digest.causes(self.results)))
         terminalreporter.section("conformance")
-        for line in self._counts() + self._remarks():
+        matrix = [] if self.plan.case else digest.matrix(self.results)
+        for line in [*matrix, *self._counts(), *self._remarks()]:
             terminalreporter.line(line)
 
     def pytest_unconfigure(self) -> None:
         if self.verdict:
             self._say(f"{self._where()}: {self.verdict}. Results are in {self.run_file}")
+
+    def _show_progress(self, last: Result) -> None:
+        done, total = len(self.results), max(self.session.testscollected, len(self.results))
+        minutes, seconds = divmod(int(time.monotonic() - self.started), 60)
+        bar = "#" * (BAR * done // total)
+        line = f"[{bar:{BAR}}] {done}/{total}  {minutes}:{seconds:02}  {self.failures} failed"
+        self.terminal.rewrite(f"{line}  {last.check}", erase=True, red=bool(self.failures))
+        self.terminal.flush()
 
     def _counts(self) -> list[str]:
         by_backend = defaultdict(list)

@@ -1,0 +1,73 @@
+"""The end of a run in a few lines: a matrix, and the failures by their causes."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from textwrap import indent
+
+from reports.results import Result, Status, check_order, tally
+
+MOST_CAUSES = 8  # that are shown in full
+_SIGNS = {Status.KNOWN: "k", Status.INCONCLUSIVE: "?", Status.PASS: ".", Status.UNSUPPORTED: "u"}
+LEGEND = ". pass   k known   ? inconclusive   u unsupported   A number counts failures."
+
+
+def matrix(results: Sequence[Result]) -> Iterator[str]:
+    checks = sorted({result.check for result in results}, key=check_order)
+    cells: dict[tuple[str, str], dict[str, list[Result]]] = defaultdict(lambda: defaultdict(list))
+    for result in results:
+        cells[result.op, result.backend][result.check].append(result)
+    rows = {
+        f"{backend} {op}": [_sign(cells[op, backend][check]) for check in checks]
+        for op, backend in sorted(cells, key=lambda key: key[::-1])
+    }
+    if not rows:
+        return
+    width = max(map(len, rows)) + 2
+    for number, check in enumerate(checks):
+        yield " " * width + "|  " * number + check
+    for label, signs in rows.items():
+        yield (f"{label:{width}}" + "".join(f"{sign:<2} " for sign in signs)).rstrip()
+    yield LEGEND
+
+
+def _sign(results: list[Result]) -> str:
+    if failures := sum(result.status.fails_run for result in results):
+        return str(failures) if failures < 100 else "++"
+    return _SIGNS[next(iter(tally(results)))] if results else ""
+
+
+def causes(results: Sequence[Result]) -> Iterator[str]:
+    groups = defaultdict(list)
+    for result in results:
+        if result.status.fails_run:
+            groups[_cause(result)].append(result)
+    ordered = sorted(groups.values(), key=lambda group: (min(map(_plainness, group)), -len(group)))
+    for group in ordered[:MOST_CAUSES]:
+        first = min(group, key=_plainness)
+        label = f"{first.status}, emulated" if first.emulated else first.status
+        yield f"{_heading(group)}. The plainest:" if len(group) > 1 else _heading(group)
+        yield indent(f"[{label}] {first.message}\nRepro: {first.repro}", "    ") + "\n"
+    for group in ordered[MOST_CAUSES : 3 * MOST_CAUSES]:
+        yield f"{_heading(group)}\n    Repro: {min(group, key=_plainness).repro}"
+    if len(ordered) > MOST_CAUSES:
+        yield f"Those are of {len(ordered)} causes. `harness report` shows every failure."
+
+
+def _heading(group: list[Result]) -> str:
+    counts = Counter(result.check for result in sorted(group, key=_plainness))
+    where = ", ".join(f"{count} in {check}" for check, count in counts.items())
+    return f"{group[0].backend} {group[0].op}: {where}"
+
+
+def _plainness(result: Result) -> tuple[object, ...]:
+    return check_order(result.check), len(result.case), result.case
+
+
+def _cause(result: Result) -> tuple[object, ...]:
+    """A line of the backend's if one is blamed, or else the first argument that is wrong."""
+    blamed = re.search(r" at (\S+:\d+) in ", result.message)
+    wrong = re.search(r"^(\w+)\S* (is|changed) ", result.message, re.MULTILINE)
+    words = re.sub(r"\(.*?\)|\d+", "", result.message.partition("\n")[0])
+    sign = blamed[1] if blamed else wrong.groups() if wrong else words
+    return result.backend, result.op, result.status, result.kind, sign
