@@ -88,7 +88,7 @@ def test_any_damage_gives_entries_or_a_clear_error(read, start, length, junk):
     "name",
     [
         *("vllm/known", "vllm/known-v2", "fla", "aiter/known"),
-        *("sglang/known", "sglang/known-fp8", "vllm_ascend/known"),
+        *("sglang/known", "vllm_ascend/known"),
     ],
 )
 def test_the_adapters_files_are_valid(name):

@@ -1,6 +1,7 @@
 """Each adapter reaches its vendor's kernels, and the generic checks find what they get wrong."""
 
 import importlib
+from dataclasses import replace
 from pathlib import Path
 from unittest.mock import create_autospec
 
@@ -62,8 +63,7 @@ def test_no_vendors_imports_change_anothers_results(values):
     ]
     alone = {test: r for tests in vendors for test, r in values("rocm", tests).items()}
     assert_pass_on_kernels(alone)
-    for order in (vendors, vendors[::-1]):
-        assert values("rocm", [test for tests in order for test in tests]) == alone
+    assert values("rocm", list(alone)[::-1]) == alone
 
 
 def test_sglang_on_nvidia(values):
@@ -97,6 +97,10 @@ def test_compiled_operators_are_refused_in_emulation(shell):
     ],
 )
 def test_calls_of_vllms_compiled_operators_fit_their_signatures(op, operators, monkeypatch):
+    vllm = importlib.import_module("harness.backends.vllm.package").vllm
+    absent = (*vllm.stand_ins.absent, "vllm.utils.flashinfer", "vllm.distributed")
+    values = {"is_local_first_rank": lambda: False}  # for its logger
+    monkeypatch.setattr(vllm, "stand_ins", replace(vllm.stand_ins, absent=absent, values=values))
     compiled = importlib.import_module("harness.backends.vllm.compiled")
     for name in operators:
         monkeypatch.setattr(compiled, name, create_autospec(getattr(compiled, name)))

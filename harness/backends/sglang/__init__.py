@@ -32,7 +32,7 @@ _bind(sampling.top_k_top_p)
 _bind(sampling.markov_sample, capturable=False)
 _bind(inputs.draft_inputs, capturable=False)
 
-in_fp8 = Backend("sglang-fp8", platforms={"cuda", "rocm"}, known_failures="known-fp8.toml")
+in_fp8 = Backend("sglang-fp8", platforms={"cuda", "rocm"}, known_failures="known.toml")
 in_fp8.implements("mla_decode", computes_in="fp8", capturable=False)(
     _on_device(attention.mla_decode_for(fp8=True))
 )
