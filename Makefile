@@ -8,13 +8,14 @@ SUITES := $(BIN)/pytest suites/ --emulate
 SCRATCH := -q --results build/results
 OLDEST_TRITON := .venv/triton-oldest
 
+.PHONY: wheel-smoke
 .PHONY: run test install vendors lint vendor-smoke soak
 
 run: install
 	$(SUITES) --platform rocm -q; status=$$?; $(BIN)/harness report && exit $$status
 
 test: install $(OLDEST_TRITON)/.installed
-	$(BIN)/pytest tests -q -n auto --dist worksteal -m "not vendor"
+	$(BIN)/pytest tests -q -n auto --dist worksteal -m "not vendor and not install"
 	PYTHONPATH=$(OLDEST_TRITON) $(BIN)/pytest tests/emulation -q
 	PYTHONPATH=$(OLDEST_TRITON) $(SUITES) $(SCRATCH) --platform cuda --backend triton --check values
 	$(SUITES) $(SCRATCH) --platform cuda --backend triton --check compile
@@ -23,6 +24,9 @@ test: install $(OLDEST_TRITON)/.installed
 install: .venv/.installed
 
 vendors: .venv/.vendors
+
+wheel-smoke: install
+	$(BIN)/pytest tests/test_install.py -q -k wheel
 
 lint: install
 	$(BIN)/ruff check .
@@ -43,6 +47,7 @@ soak: vendors
 	done; done
 	$(SUITES) $(SCRATCH) --platform npu
 	$(SUITES) $(SCRATCH) --platform rocm --level full
+	$(BIN)/pytest tests/test_install.py -q
 
 .venv/.installed: pyproject.toml requirements/dev.txt requirements/triton.txt
 	$(PYTHON) -m venv .venv

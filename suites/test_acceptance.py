@@ -11,7 +11,7 @@ from harness.plugin.collector import for_each
 from harness.subject import Subject
 
 MARGIN = {"quick": 0.03, "full": 0.01}  # in the chance that a draft is accepted, if it is reached
-SECONDS = 5  # of work on the host for the sampled rate, at `quick`
+SECONDS = 10  # of work on the host for the sampled rate, at `quick`
 
 
 def settings(op: Op[Any], level: str) -> Iterator[Case]:

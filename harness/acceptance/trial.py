@@ -24,7 +24,7 @@ from reference.worker import Models, Request
 
 # The first request ends early, so that the last takes over its slot while the others run.
 FIRST_NEW_TOKENS, PAIRED_NEW_TOKENS, SAMPLED_NEW_TOKENS = 3, 14, 40
-LARGEST_BATCH = 256
+GROWTH, LARGEST_BATCH = 4, 256  # of the batches that are sampled
 
 
 class Trial:
@@ -73,16 +73,17 @@ class Trial:
 
     def sample(self, margin: float, seconds: float) -> None:
         """Serve growing batches until the rate is known that well, or the host's time is up."""
-        batch, cost = self.params.batch, self._effort
+        batch, growth = self.params.batch, float(GROWTH)
+        cost = self._effort * SAMPLED_NEW_TOKENS / PAIRED_NEW_TOKENS
         while (luck := self.luck).shift_shown > margin and not luck.misfit():
-            # A batch is taken to cost in proportion to its requests, and to their length.
-            affordable = batch * (seconds - self._effort) / cost / 3 if cost else LARGEST_BATCH
-            batch, before = int(min(affordable, 16 * batch, LARGEST_BATCH)), self._effort
-            if batch < 1:
+            if self._effort + growth * cost > seconds:
                 break
+            batch, before = min(GROWTH * batch, LARGEST_BATCH), self._effort
             self.served.params = replace(self.params, batch=batch)
             self._serve(self._requests(batch, SAMPLED_NEW_TOKENS))
-            cost = (self._effort - before) / 3
+            # A batched backend takes hardly more for a larger batch, and a loop takes it all.
+            growth, cost = (self._effort - before) / (cost or 1), self._effort - before
+            growth = min(growth, GROWTH)
         if len(self.records) > 1 and (found := rates.measured(self.records[-1])):
             self.subject.record.metrics.update(found.metrics())
 
