@@ -85,14 +85,14 @@ FAULTS = [
     ),
     Fault(
         "page_stride_from_page_size", "strides", *DECODE,
-        {"entries_at(cache, cache_s,": "entries_at(cache, (P * cache_s[1], cache_s[1]),"},
+        {"entries_on(cache, cache_s,": "entries_on(cache, (P * cache_s[1], cache_s[1]),"},
         "loads outside `cache`",
     ),
     # padding
     Fault(
         "page_tail_times_zero", "padding", *DECODE,
         {"mask=cached[:, None] & in_l": "mask=(ts < tl.cdiv(stop, P) * P)[:, None] & in_l",
-         "mask=cached, other=0": "mask=ts < tl.cdiv(stop, P) * P, other=0"},
+         "mask=ts < stop, other=0": "mask=ts < tl.cdiv(stop, P) * P, other=0"},
         "all NaN",
     ),
     Fault(
@@ -123,9 +123,7 @@ FAULTS = [
          "        if not torch.cuda.is_current_stream_capturing():\n"
          "            part_lse.fill_(-torch.inf)",
          "PAIRS = 4": "_scratch = {}\nPAIRS = 4",
-         "    part_lse += (first": "    if split * per_split >= length:\n"
-                                   "        return\n"
-                                   "    part_lse += (first"},
+         "        tl.store(part_lse, EMPTY, mask=in_m)\n": ""},
         "At step 3, replayed",
     ),
     Fault(
@@ -194,8 +192,8 @@ FAULTS = [
     # offsets
     Fault(
         "page_offset_in_int32", "offsets", *DECODE,
-        {"entries_at(cache, cache_s, page.to(tl.int64) * P + ts % P, P)":
-         "(cache + page * cache_s[0] + ts % P * cache_s[1])"},
+        {"entries_on(cache, cache_s, pages, ts % P)":
+         "(cache + pages * cache_s[0] + ts % P * cache_s[1])"},
         "loads outside `cache`: offset -",
     ),
     Fault(
@@ -213,7 +211,7 @@ FAULTS = [
     # compile
     Fault(
         "too_much_shared_memory", "compile", *DECODE,
-        {"tile.query_rows, tile.keys(cache)": "tile.query_rows, 4 * tile.keys(cache)"},
+        {"tile.rows, tile.columns": "tile.rows, 4 * tile.columns"},
         "gfx942 has 65536 bytes of shared memory",
     ),
     Fault(

@@ -29,16 +29,17 @@ def _launch(
     x: Tensor, weight: Tensor, state: Tensor, cu_seqlens: Tensor, slots: Tensor, start: Tensor,
     out: Tensor, prefill: bool,
 ) -> None:  # fmt: skip
-    (T, channels), N, tile = x.shape, len(slots), tiles()
+    (T, channels), N = x.shape, len(slots)
     if N == 0 or T == 0:
         return
+    tile = tiles().conv_prefill if prefill else tiles().conv
     columns = HISTORY if prefill else state.shape[2]
-    BT = tile.conv_tokens if prefill else triton.next_power_of_2(columns - HISTORY + 1)
-    BC = min(triton.next_power_of_2(channels), tile.conv_channels)
+    BT = tile.rows if prefill else triton.next_power_of_2(columns - HISTORY + 1)
+    BC = min(triton.next_power_of_2(channels), tile.columns)
     conv_kernel[(T // BT + N if prefill else N, triton.cdiv(channels, BC))](
         *strided(*token_major(x), weight, state, cu_seqlens, slots, start, out), N, channels,
-        prefill, BT, BC, triton.next_power_of_2(columns), triton.next_power_of_2(N) if prefill else 1,
-        num_warps=tile.conv_warps,
+        prefill, BT, BC, triton.next_power_of_2(columns),
+        triton.next_power_of_2(N) if prefill else 1, **tile.options,
     )  # fmt: skip
 
 

@@ -9,19 +9,19 @@ from harness.backends.triton.launch import strided, tiles
 from harness.backends.triton.rows import load_tile, own_rows, row_tiles, row_top
 from harness.backends.triton.softmax import EMPTY, finite
 
-TILE, DIGIT_BITS = 2048, 4
+DIGIT_BITS = 4
 
 
 def top_k_top_p(logits: Tensor, top_k: Tensor, top_p: Tensor, out: Tensor) -> None:
-    (R, V), tile = logits.shape, tiles()
+    (R, V), tile = logits.shape, tiles().filter
     if R == 0:
         return
-    BR, BV = row_tiles(R, V, TILE)
+    BR, BV = row_tiles(R, V, tile)
     # As a float32, a narrower type has only this many bits that are not 0.
     bits = {"torch.bfloat16": 16, "torch.float16": 19}.get(str(logits.dtype), 32)
     filter_kernel[(triton.cdiv(R, BR),)](
         *strided(logits, top_k, top_p, out), R, V, triton.cdiv(bits, DIGIT_BITS), DIGIT_BITS,
-        BR, BV, tile.row_stages, num_warps=tile.row_warps,
+        BR, BV, tile.stages, **tile.options,
     )  # fmt: skip
 
 

@@ -1,6 +1,6 @@
 """What the launch code shares: tile sizes for each vendor, and how tensors are passed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import triton
@@ -10,41 +10,80 @@ SMALLEST_DOT = 16  # along any axis
 
 
 @dataclass(frozen=True)
+class Tile:
+    """What one program takes at a time. Sizes are powers of two."""
+
+    rows: int
+    columns: int = 0  # if it does not take them all
+    warps: int = 4
+    stages: int = 1  # of a loop's loads that are in flight, in shared memory
+
+    @property
+    def options(self) -> dict[str, int]:
+        return {"num_warps": self.warps, "num_stages": self.stages}
+
+
+@dataclass(frozen=True)
 class Tiles:
-    recurrent_rows: int  # of the state, held in one program's registers
-    recurrent_warps: int
-    chunk: int  # tokens. A power of two, and at least 16 for the matrix units.
-    chunk_features: int  # of the keys, that are in registers at a time
-    chunk_warps: int
-    scan_rows: int
-    scan_warps: int
-    scan_stages: int
-    conv_tokens: int  # in a prefill
-    conv_channels: int
-    conv_warps: int
-    query_rows: int  # of heads and draft tokens, which share a tile of keys
-    key_tile: int  # of 16-bit keys. Shared memory holds `attention_stages` of them.
-    attention_warps: int
-    attention_stages: int
-    row_warps: int  # that share a row of logits
-    row_stages: int
+    recurrent: Tile  # rows of the state
+    chunk: Tile  # tokens, at least 16 for the matrix units, by features of the keys
+    scan: Tile  # rows of the state
+    conv: Tile  # tokens by channels. A decode takes all its tokens.
+    conv_prefill: Tile
+    attention: Tile  # heads and draft tokens, by keys of 16 bits
+    wide_decode: Tile | None  # the same, where there are enough rows for it
+    wide_sparse: Tile | None
+    correct: Tile  # requests by logits
+    draw: Tile  # A row of logits that is shorter than the tile leaves room for more rows.
+    reject: Tile
+    filter: Tile
 
-    def keys(self, cache: Tensor) -> int:
-        """Half as many of float32, and of fp8, which is widened in registers."""
-        return self.key_tile if cache.itemsize == 2 else self.key_tile // 2
+    def for_attention(self, wide: Tile | None, rows: int, cache: Tensor) -> Tile:
+        if cache.itemsize != 2:  # float32 takes twice the room, and fp8 is widened in registers.
+            return replace(self.attention, columns=self.attention.columns // 2)
+        return wide if wide and 2 * rows > wide.rows else self.attention
 
 
-# An AMD wavefront has twice a warp's lanes, so half as many hold the same tile.
-_TILES = {
-    "cuda": Tiles(32, 4, 32, 64, 4, 64, 4, 2, 16, 256, 4, 16, 64, 8, 2, 16, 3),
-    "hip": Tiles(32, 2, 32, 64, 4, 64, 4, 1, 16, 256, 4, 16, 32, 4, 1, 8, 1),
-}
+_SM_90 = Tiles(
+    recurrent=Tile(16, warps=2),
+    chunk=Tile(32, 32, warps=2),
+    scan=Tile(64, stages=2),
+    conv=Tile(0, 128, warps=2),
+    conv_prefill=Tile(32, 128),
+    attention=Tile(16, 32, stages=3),
+    wide_decode=Tile(64, 64, warps=8, stages=2),
+    wide_sparse=Tile(64, 32, warps=8, stages=2),
+    correct=Tile(64, 128, stages=3),
+    draw=Tile(1, 8192, warps=8),
+    reject=Tile(1, 8192, warps=16, stages=3),
+    filter=Tile(1, 2048, warps=16, stages=3),
+)
+_NVIDIA = replace(_SM_90, wide_decode=None, wide_sparse=None)
+# A wavefront has twice a warp's lanes, and gfx942 has little shared memory for stages.
+_AMD = Tiles(
+    recurrent=Tile(32, warps=2),
+    chunk=Tile(32, 64),
+    scan=Tile(64),
+    conv=Tile(0, 256),
+    conv_prefill=Tile(16, 256),
+    attention=Tile(16, 32),
+    wide_decode=None,
+    wide_sparse=None,
+    correct=Tile(64, 128),
+    draw=Tile(1, 8192, warps=8),
+    reject=Tile(1, 8192, warps=8),
+    filter=Tile(1, 2048, warps=8),
+)
 # Ascend has few, wide cores, which favour fewer and larger programs.
-_ELSEWHERE = Tiles(64, 4, 32, 128, 4, 64, 4, 1, 16, 512, 4, 16, 64, 4, 1, 8, 1)
+_ELSEWHERE = replace(
+    _AMD, recurrent=Tile(64), chunk=Tile(32, 128), conv=Tile(0, 512), attention=Tile(16, 64)
+)
+_TILES = {90: _SM_90, "cuda": _NVIDIA, "hip": _AMD}
 
 
 def tiles() -> Tiles:
-    return _TILES.get(triton.runtime.driver.active.get_current_target().backend, _ELSEWHERE)
+    target = triton.runtime.driver.active.get_current_target()
+    return _TILES.get(target.arch) or _TILES.get(target.backend, _ELSEWHERE)
 
 
 def on_amd() -> bool:

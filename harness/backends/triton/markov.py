@@ -13,7 +13,6 @@ from torch import Tensor
 from harness.backends.triton.launch import SMALLEST_DOT, strided, tiles
 from harness.backends.triton.rows import (
     DRAFT,
-    TILE,
     load_temperature,
     load_tile,
     own_rows,
@@ -26,8 +25,7 @@ from harness.backends.triton.rows import (
 )
 from harness.backends.triton.softmax import EMPTY, finite
 
-RANK_TILE, SPAN, CORRECTED = 32, 256, 8192
-CORRECT_WARPS, CORRECT_STAGES, DRAW_WARPS = 8, 1, 8
+RANK_TILE = 64
 
 
 def markov_sample(
@@ -37,23 +35,23 @@ def markov_sample(
     (R, K, V), rank = base_logits.shape, w1.shape[1]
     if R == 0:
         return
-    BR, BV = row_tiles(R, V, TILE)
-    span = max(min(BV, SPAN), SMALLEST_DOT)
-    rows, spans = (
-        max(min(CORRECTED // span, triton.next_power_of_2(R)), SMALLEST_DOT),
-        triton.cdiv(V, span),
-    )
+    correct, draw = tiles().correct, tiles().draw
+    BR, BV = row_tiles(R, V, draw)
+    span = max(min(BV, correct.columns), SMALLEST_DOT)
+    rows = min(correct.rows * correct.columns // span, triton.next_power_of_2(R))
+    rows, spans = max(rows, SMALLEST_DOT), triton.cdiv(V, span)
+    ranks = max(min(triton.next_power_of_2(rank), RANK_TILE), SMALLEST_DOT)
     tops, totals = (logits.new_empty(R, spans, dtype=torch.float32) for _ in range(2))
     for k in range(K):
         previous = tokens[:, k - 1] if k else anchors
         correct_kernel[(triton.cdiv(R, rows), spans)](
             *strided(base_logits[:, k], previous, w1, w2, temperature, logits[:, k]), tops, totals,
-            R, V, rank, rows, span, RANK_TILE, num_warps=CORRECT_WARPS, num_stages=CORRECT_STAGES,
+            R, V, rank, rows, span, ranks, **correct.options,
         )  # fmt: skip
         draw_kernel[(triton.cdiv(R, BR), triton.cdiv(V, BV))](
             *strided(logits[:, k], temperature, seeds, tokens[:, k], probs[:, k]), tops, totals,
             d2t, 0 if d2t is None else d2t.stride(0), k, R, V, spans,
-            BR, BV, span, triton.next_power_of_2(spans), num_warps=DRAW_WARPS,
+            BR, BV, span, triton.next_power_of_2(spans), **draw.options,
         )  # fmt: skip
 
 

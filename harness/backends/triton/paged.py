@@ -22,8 +22,12 @@ def fp8_limit(cache: Tensor) -> float | None:
 @triton.jit
 def entries_at(cache, cache_s, slots, P: tl.constexpr):
     """Pointers to the start of each slot's entry."""
-    slots = slots.to(tl.int64)
-    return cache + slots // P * cache_s[0] + slots % P * cache_s[1]
+    return entries_on(cache, cache_s, slots // P, slots % P)
+
+
+@triton.jit
+def entries_on(cache, cache_s, pages, places):
+    return cache + pages.to(tl.int64) * cache_s[0] + places.to(tl.int64) * cache_s[1]
 
 
 @triton.jit

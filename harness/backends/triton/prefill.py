@@ -35,10 +35,11 @@ def kda_prefill(
     state: Tensor, cu_seqlens: Tensor, state_indices: Tensor, has_initial_state: Tensor,
     out: Tensor, *, lower_bound: float | None,
 ) -> None:  # fmt: skip
-    (_, H, V, K), N, T, tile = state.shape, len(state_indices), len(q), tiles()
+    (_, H, V, K), N, T = state.shape, len(state_indices), len(q)
     if N == 0 or T == 0:
         return
-    C = tile.chunk
+    chunk, scan = tiles().chunk, tiles().scan
+    C = chunk.rows
     BK, BV = (max(triton.next_power_of_2(size), SMALLEST_DOT) for size in (K, V))
     chunks = T // C + N
     # Whole tiles, so that neither kernel needs a mask for them.
@@ -46,14 +47,14 @@ def kda_prefill(
     decay = q.new_empty(chunks, H, BK, dtype=torch.float32)
     chunk_kernel[(chunks, H)](
         *strided(*token_major(q, k, gate), beta, a_log, dt_bias, cu_seqlens), *scratch, decay,
-        N, lower_bound, H, K, BK, min(BK, tile.chunk_features), C, C.bit_length() - 1,
-        triton.next_power_of_2(N), num_warps=tile.chunk_warps, num_stages=1,
+        N, lower_bound, H, K, BK, min(BK, chunk.columns), C, C.bit_length() - 1,
+        triton.next_power_of_2(N), **chunk.options,
     )  # fmt: skip
-    rows = min(BV, tile.scan_rows)
+    rows = min(BV, scan.rows)
     scan_kernel[(triton.cdiv(V, rows), H, N)](
         *scratch, decay,
         *strided(*token_major(v), state, cu_seqlens, state_indices, has_initial_state, out),
-        H, K, V, BK, C, rows, num_warps=tile.scan_warps, num_stages=tile.scan_stages,
+        H, K, V, BK, C, rows, **scan.options,
     )  # fmt: skip
 
 

@@ -14,14 +14,14 @@ def kda_recurrent(
     state: Tensor, cu_seqlens: Tensor, state_indices: Tensor, num_accepted: Tensor, out: Tensor,
     *, lower_bound: float | None,
 ) -> None:  # fmt: skip
-    (_, H, V, K), N, tile = state.shape, len(state_indices), tiles()
+    (_, H, V, K), N, tile = state.shape, len(state_indices), tiles().recurrent
     if N == 0 or len(q) == 0:
         return
-    BV = min(triton.next_power_of_2(V), tile.recurrent_rows)
+    BV = min(triton.next_power_of_2(V), tile.rows)
     recurrent_kernel[(triton.cdiv(V, BV), H, N)](
         *strided(*token_major(q, k, v, gate), beta, a_log, dt_bias, state),
         *strided(cu_seqlens, state_indices, num_accepted, out),
-        lower_bound, K, V, triton.next_power_of_2(K), BV, num_warps=tile.recurrent_warps,
+        lower_bound, K, V, triton.next_power_of_2(K), BV, num_warps=tile.warps,
     )  # fmt: skip
 
 

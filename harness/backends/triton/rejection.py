@@ -13,7 +13,6 @@ from harness.backends.triton.launch import strided, tiles
 from harness.backends.triton.rows import (
     ACCEPT,
     REPLACE,
-    TILE,
     first_where,
     load_temperature,
     load_tile,
@@ -32,15 +31,14 @@ def rejection_sample(
     draft_tokens: Tensor, num_draft: Tensor, draft_probs: Tensor | None, target_logits: Tensor,
     temperature: Tensor, seeds: Tensor, tokens: Tensor, count: Tensor,
 ) -> None:  # fmt: skip
-    (R, _, V), tile = target_logits.shape, tiles()
+    (R, _, V), tile = target_logits.shape, tiles().reject
     if R == 0:
         return
-    BR, BV = row_tiles(R, V, TILE)
+    BR, BV = row_tiles(R, V, tile)
     rejection_kernel[(triton.cdiv(R, BR),)](
         *strided(draft_tokens, num_draft, target_logits, temperature, seeds, tokens, count),
         draft_probs, (0, 0, 0) if draft_probs is None else draft_probs.stride(),
-        R, V, BR, BV, triton.next_power_of_2(triton.cdiv(V, BV)), tile.row_stages,
-        num_warps=tile.row_warps,
+        R, V, BR, BV, triton.next_power_of_2(triton.cdiv(V, BV)), tile.stages, **tile.options,
     )  # fmt: skip
 
 

@@ -8,17 +8,18 @@ a row are columns, of shape [rows, 1].
 import triton
 import triton.language as tl
 
-TILE = 8192  # elements
+from harness.backends.triton.launch import Tile
+
 # Each user of a seed counts from its own offset. Noise that drafter and verifier shared would bias
 # the output.
 DRAFT, ACCEPT, REPLACE = tl.constexpr(1 << 20), tl.constexpr(2 << 20), tl.constexpr(3 << 20)
 NOWHERE = tl.constexpr(1 << 30)  # past any column
 
 
-def row_tiles(R: int, V: int, elements: int) -> tuple[int, int]:
+def row_tiles(R: int, V: int, tile: Tile) -> tuple[int, int]:
     """The rows and the columns of a tile."""
-    columns = min(triton.next_power_of_2(V), elements)
-    return min(elements // columns, triton.next_power_of_2(R)), columns
+    columns = min(triton.next_power_of_2(V), tile.columns)
+    return min(tile.columns // columns, triton.next_power_of_2(R)), columns
 
 
 @triton.jit

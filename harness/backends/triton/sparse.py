@@ -14,22 +14,28 @@ def sparse_attention(
     q: Tensor, cache: Tensor, indices: Tensor, sink: Tensor | None, scale: Tensor, out: Tensor,
     *, softmax_scale: float,
 ) -> None:  # fmt: skip
-    (T, H, D), tile = q.shape, tiles()
+    (T, H, D), W = q.shape, indices.shape[1]
     if T == 0:
         return
-    sparse_kernel[(T, triton.cdiv(H, tile.query_rows))](
+    tile = tiles().for_attention(tiles().wide_sparse, H, cache)
+    sparse_kernel[(T, triton.cdiv(H, tile.rows))](
         *strided(*token_major(q), cache, indices, out), sink, 0 if sink is None else sink.stride(0),
-        scale, softmax_scale, indices.shape[1], H, cache.shape[1], fp8_limit(cache),
-        *with_tiles(D, least=SMALLEST_DOT), tile.query_rows, tile.keys(cache),
-        num_warps=tile.attention_warps, num_stages=tile.attention_stages,
+        scale, softmax_scale, W, H, cache.shape[1], fp8_limit(cache),
+        *with_tiles(D, least=SMALLEST_DOT), tile.rows, tile.columns, triton.next_power_of_2(W),
+        **tile.options,
     )  # fmt: skip
+
+
+@triton.jit
+def slots_from(indices, stride, ws, W):
+    return tl.load(indices + ws * stride, mask=ws < W, other=-1)
 
 
 @triton.jit
 def sparse_kernel(
     q, q_s, cache, cache_s, indices, indices_s, out, out_s, sink, sink_stride, scale,
     softmax_scale, W, H: tl.constexpr, P: tl.constexpr, LIMIT: tl.constexpr,
-    D: tl.constexpr, BD: tl.constexpr, BH: tl.constexpr, BN: tl.constexpr,
+    D: tl.constexpr, BD: tl.constexpr, BH: tl.constexpr, BN: tl.constexpr, BW: tl.constexpr,
 ):  # fmt: skip
     row, hs = tl.program_id(0).to(tl.int64), tl.program_id(1).to(tl.int64) * BH + tl.arange(0, BH)
     ds = tl.arange(0, BD)[None, :]
@@ -42,9 +48,13 @@ def sparse_kernel(
         top = tl.load(sink + hs * sink_stride, mask=hs < H, other=0.0)
         total = tl.full((BH,), 1.0, tl.float32)
     weighted = tl.zeros((BH, BD), tl.float32)
-    for start in range(0, W, BN):
-        ws = start + tl.arange(0, BN)
-        slots = tl.load(indices + row * indices_s[0] + ws * indices_s[1], mask=ws < W, other=-1)
+    indices += row * indices_s[0]
+    every, ws = tl.arange(0, BW), tl.arange(0, BN)
+    end = tl.max(tl.where(slots_from(indices, indices_s[1], every, W) >= 0, every + 1, 0))
+    # Slots are looked up a tile ahead. Otherwise the compiler would not load entries ahead.
+    following = slots_from(indices, indices_s[1], ws, W)
+    for start in range(0, end, BN):
+        slots, following = following, slots_from(indices, indices_s[1], start + BN + ws, W)
         listed = slots >= 0
         pointers = entries_at(cache, cache_s, slots, P)[:, None] + ds * cache_s[2]
         entries = tl.load(pointers, mask=listed[:, None] & (ds < D), other=0.0).to(queries.dtype)
