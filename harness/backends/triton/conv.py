@@ -73,30 +73,29 @@ def conv_kernel(
     x += first * x_s[0] + cs
     state += slot * state_s[0] + cs * state_s[1]
     weight += cs * weight_s[0]
+    if PREFILL:
+        history, kept = state, 3
+        known = in_c & (offset == 0) & tl.load(start + n * start_s[0])
+    else:
+        history = state + (tl.load(start + n * start_s[0]) - 1) * state_s[2]
+        known, kept = in_c, 2 + length
     w = [tl.load(weight + tap * weight_s[1], mask=in_c, other=0.0) for tap in (0, 1, 2, 3)]
-    total = tl.zeros((BT, BC), tl.float32)
+    h = [tl.load(history + age * state_s[2], mask=known, other=0.0) for age in (0, 1, 2)]
+    xs = [inputs_at(tokens - 3 + tap, length, x, x_s, in_c) for tap in (0, 1, 2, 3)]
+
+    total = tl.where(tokens == 2, w[0] * h[2], 0.0)
+    total = tl.where(tokens == 1, w[0] * h[1] + w[1] * h[2], total)
+    total = tl.where(tokens == 0, w[0] * h[0] + w[1] * h[1] + w[2] * h[2], total)
     for tap in tl.static_range(4):
-        total += w[tap] * inputs_at(tokens - 3 + tap, length, x, x_s, in_c)
+        total += w[tap] * xs[tap]
+    out += (first + tokens) * out_s[0] + cs * out_s[1]
+    tl.store(out, total * tl.sigmoid(total), mask=(tokens < length) & in_c)
 
     # Only a sequence's first tile reads its history, so that is the one to replace it.
     if offset == 0:
-        if PREFILL:
-            history, kept = state, 3
-            known = in_c & tl.load(start + n * start_s[0])
-        else:
-            history = state + (tl.load(start + n * start_s[0]) - 1) * state_s[2]
-            known, kept = in_c, 2 + length
-        h = [tl.load(history + age * state_s[2], mask=known, other=0.0) for age in (0, 1, 2)]
-        total += tl.where(tokens == 0, w[0] * h[0] + w[1] * h[1] + w[2] * h[2], 0.0)
-        total += tl.where(tokens == 1, w[0] * h[1] + w[1] * h[2], 0.0)
-        total += tl.where(tokens == 2, w[0] * h[2], 0.0)
-
         columns = tl.arange(0, COLUMNS)[:, None]
         last = length - kept + columns
         latest = inputs_at(last, length, x, x_s, in_c)
         latest = tl.where(last == -2, h[1], tl.where(last == -1, h[2], latest))
         tl.debug_barrier()  # Other threads of this program may still be reading these columns.
         tl.store(state + columns * state_s[2], latest, mask=(columns < kept) & in_c)
-
-    out += (first + tokens) * out_s[0] + cs * out_s[1]
-    tl.store(out, total * tl.sigmoid(total), mask=(tokens < length) & in_c)

@@ -46,7 +46,7 @@ class Tiles:
 
 _SM_90 = Tiles(
     recurrent=Tile(16, warps=2),
-    chunk=Tile(32, 32, warps=2),
+    chunk=Tile(32, 16, warps=2),
     scan=Tile(64, stages=2),
     conv=Tile(0, 128, warps=2),
     conv_prefill=Tile(32, 128),
@@ -56,7 +56,7 @@ _SM_90 = Tiles(
     correct=Tile(64, 128, stages=3),
     draw=Tile(1, 8192, warps=8),
     reject=Tile(1, 8192, warps=16, stages=3),
-    filter=Tile(1, 2048, warps=16, stages=3),
+    filter=Tile(1, 1024, warps=8, stages=4),
 )
 _NVIDIA = replace(_SM_90, wide_decode=None, wide_sparse=None)
 # A wavefront has twice a warp's lanes, and gfx942 has little shared memory for stages.
