@@ -9,6 +9,7 @@ import torch
 
 from harness.errors import BadInput, require_one_of
 from harness.op import Op, Params, list_of
+from harness.platforms.platform import Platform
 from harness.probes.layouts import LAYOUTS
 from harness.probes.poison import POISONS
 
@@ -40,7 +41,7 @@ class Case:
         first, *others = fields(self.params)
         shown = [first, *(f for f in others if getattr(self.params, f.name) != f.default)]
         return ",".join(
-            [self._setting(f.name) for f in shown]
+            [setting(self.params, f.name) for f in shown]
             + [f"{name}:{layout}" for name, layout in self.views]
             + self._conditions()
         )
@@ -53,6 +54,9 @@ class Case:
             for name, argument in op.arguments.items()
             if target in (name, ALL) and LAYOUTS[layout].fits(argument)
         }
+
+    def suits(self, platform: Platform) -> bool:
+        return self.params.occurs_on(platform.arch) and not (self.repeats and platform.on_host)
 
     def generator(self) -> torch.Generator:
         """The same for every layout and poison, so that those change no value."""
@@ -85,7 +89,7 @@ class Case:
     def traits(self, op: Op[Any]) -> set[str]:
         """Everything about this case that a known failure can name."""
         return {
-            *(self._setting(f.name) for f in fields(self.params)),
+            *(setting(self.params, f.name) for f in fields(self.params)),
             *(f"{name}:{layout}" for name, layout in self.layouts(op).items()),
             *self._conditions(),
             *(fact for fact, holds in self.params.facts().items() if holds),
@@ -108,19 +112,20 @@ class Case:
                 conditions[name] = _parse_condition(name, value, op)
             else:
                 require_one_of([*types, *CONDITIONS], name, f"parameter of {op.name}")
-                settings[name] = _parse_value(name, value, types[name])
+                settings[name] = parse_value(name, value, types[name])
         return cls(params(**settings), tuple(views), **conditions)
-
-    def _setting(self, name: str) -> str:
-        value = getattr(self.params, name)
-        if isinstance(value, tuple):
-            return f"{name}={'+'.join(map(str, value))}"
-        return f"{name}={value:g}" if isinstance(value, float) else f"{name}={str(value).lower()}"
 
     def _conditions(self) -> list[str]:
         return [f"{name}={getattr(self, name)}" for name in CONDITIONS if getattr(self, name)] + [
             name for name in FLAGS if getattr(self, name)
         ]
+
+
+def setting(params: Params, name: str) -> str:
+    value = getattr(params, name)
+    if isinstance(value, tuple):
+        return f"{name}={'+'.join(map(str, value))}"
+    return f"{name}={value:g}" if isinstance(value, float) else f"{name}={str(value).lower()}"
 
 
 def trait_names(op: Op[Any]) -> list[str]:
@@ -164,7 +169,7 @@ def _parse_condition(name: str, text: str, op: Op[Any]) -> str | int:
     return text
 
 
-def _parse_value(name: str, text: str, kind: Any) -> Any:
+def parse_value(name: str, text: str, kind: Any) -> Any:
     if typing.get_origin(kind) is Literal:
         require_one_of(typing.get_args(kind), text, name)
         return text

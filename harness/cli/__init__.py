@@ -2,7 +2,20 @@
 
 import typer
 
-from harness.cli import diffing, inspecting, listing, report, run
+from harness.cli import (
+    comparing,
+    diffing,
+    faults,
+    history,
+    ingest,
+    inspecting,
+    listing,
+    report,
+    repro,
+    run,
+    sweeping,
+    training,
+)
 
 app = typer.Typer(
     help="Judge speculative-decoding kernels against a PyTorch reference, with or without a GPU.",
@@ -10,11 +23,19 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.command(
+with_own_parser = app.command(
     add_help_option=False,
     context_settings={"allow_extra_args": True, "ignore_unknown_options": True},
-)(run.run)
+)
+with_own_parser(run.run)
+with_own_parser(repro.repro)
 app.command("list")(listing.list_all)
 app.command()(report.report)
+app.command()(comparing.compare)
+app.add_typer(history.app, name="history")
 app.command()(inspecting.inspect)
 app.command()(diffing.diff)
+app.command()(sweeping.sweep)
+app.command()(training.train)
+app.command()(ingest.ingest)
+app.command()(faults.faults)
