@@ -187,7 +187,7 @@ FAULTS = [
     # padding
     Fault(
         "tail_reads_slot_zero", "padding", *DECODE,
-        {"page.to(tl.int64) * P + ts % P": "tl.where(cached, page.to(tl.int64) * P + ts % P, 0)",
+        {"pages, ts % P)": "tl.where(cached, pages, 0), tl.where(cached, ts % P, 0))",
          "mask=cached[:, None] & in_l": "mask=in_l"},
         "all NaN",
         reports=["https://github.com/ROCm/aiter/pull/4245"],
@@ -335,8 +335,8 @@ FAULTS = [
     # offsets
     Fault(
         "page_byte_offset_in_uint32", "offsets", *DECODE,
-        {"entries_at(cache, cache_s, page.to(tl.int64) * P + ts % P, P)":
-         "(cache + (page.to(tl.int64) * cache_s[0] * 2).to(tl.uint32).to(tl.int64) // 2\n"
+        {"entries_on(cache, cache_s, pages, ts % P)":
+         "(cache + (pages.to(tl.int64) * cache_s[0] * 2).to(tl.uint32).to(tl.int64) // 2\n"
          "            + ts % P * cache_s[1])"},
         "elements are wrong",
         reports=["https://github.com/ROCm/aiter/pull/4341"],

@@ -199,7 +199,6 @@ FAULTS = [
         {"mask=(columns < kept) & in_c)\n":
          "mask=(columns < kept) & in_c & (length <= BT))\n"
          "    elif offset + BT >= length:\n"
-         "        ts = tokens - offset\n"
          "        ends = inputs_at(length - 3 + ts, length, x, x_s, in_c)\n"
          "        tl.store(state + ts * state_s[2], ends, mask=(ts < 3) & in_c)\n"},
         "in reverse order",

@@ -67,7 +67,8 @@ def conv_kernel(
     if (offset >= length) | (slot < 0):
         return
 
-    tokens = offset + tl.arange(0, BT)[:, None]
+    ts = tl.arange(0, BT)[:, None]
+    tokens = offset + ts
     cs = (tl.program_id(1) * BC + tl.arange(0, BC))[None, :]
     in_c = cs < CHANNELS
     x += first * x_s[0] + cs
@@ -83,11 +84,10 @@ def conv_kernel(
     h = [tl.load(history + age * state_s[2], mask=known, other=0.0) for age in (0, 1, 2)]
     xs = [inputs_at(tokens - 3 + tap, length, x, x_s, in_c) for tap in (0, 1, 2, 3)]
 
-    total = tl.where(tokens == 2, w[0] * h[2], 0.0)
-    total = tl.where(tokens == 1, w[0] * h[1] + w[1] * h[2], total)
-    total = tl.where(tokens == 0, w[0] * h[0] + w[1] * h[1] + w[2] * h[2], total)
-    for tap in tl.static_range(4):
-        total += w[tap] * xs[tap]
+    total = w[0] * xs[0] + w[1] * xs[1] + w[2] * xs[2] + w[3] * xs[3]
+    total = tl.where(ts == 0, total + (w[0] * h[0] + w[1] * h[1] + w[2] * h[2]), total)
+    total = tl.where(ts == 1, total + (w[0] * h[1] + w[1] * h[2]), total)
+    total = tl.where(ts == 2, total + w[0] * h[2], total)
     out += (first + tokens) * out_s[0] + cs * out_s[1]
     tl.store(out, total * tl.sigmoid(total), mask=(tokens < length) & in_c)
 

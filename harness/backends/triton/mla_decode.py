@@ -100,7 +100,8 @@ def split_kernel(
     # Pages are looked up a tile ahead. Otherwise the compiler would not load entries ahead.
     table += n * table_s[0]
     pages = pages_of(table, table_s[1], split * per_split, stop, P, BN)
-    for start in range(split * per_split, stop, BN):
+    # What LICM would hoist out of this loop does not fit in registers.
+    for start in tl.range(split * per_split, stop, BN, disable_licm=True):
         ts = start + tl.arange(0, BN)
         cached = ts < stop
         entries = entries_on(cache, cache_s, pages, ts % P)[:, None]

@@ -53,7 +53,7 @@ def sparse_kernel(
     end = tl.max(tl.where(slots_from(indices, indices_s[1], every, W) >= 0, every + 1, 0))
     # Slots are looked up a tile ahead. Otherwise the compiler would not load entries ahead.
     following = slots_from(indices, indices_s[1], ws, W)
-    for start in range(0, end, BN):
+    for start in tl.range(0, end, BN, disable_licm=True):
         slots, following = following, slots_from(indices, indices_s[1], start + BN + ws, W)
         listed = slots >= 0
         pointers = entries_at(cache, cache_s, slots, P)[:, None] + ds * cache_s[2]
