@@ -1,7 +1,8 @@
 """Capture a call in a graph: the device's own, or with no device the recorder's."""
 
-from collections.abc import Callable
-from contextlib import suppress
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, Protocol
 
 import torch
@@ -46,7 +47,8 @@ class DeviceGraph:
                 raise
             self.graph.capture_end()
 
-        return self._on(self.capture_stream, captured)
+        with _no_collection():
+            return self._on(self.capture_stream, captured)
 
     def replay(self, side_stream: bool) -> None:
         if side_stream:
@@ -58,3 +60,15 @@ class DeviceGraph:
         self.runtime.synchronize()
         with self.runtime.stream(stream):
             return work()
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Destroying an earlier graph would void the capture."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
