@@ -35,10 +35,6 @@ class Helper:
             text=True,
         )
 
-    @property
-    def is_alive(self) -> bool:
-        return self._process.poll() is None
-
     def start(self, function: Callable[..., Iterator[Any]], *args: Any) -> Iterator[Any]:
         """It begins at once. The answers must be read to their end before the next `start`."""
         request = [function.__module__, function.__name__, args]

@@ -36,7 +36,6 @@ class Served:
     before_step: Callable[[], object] = lambda: None
     on_release: Callable[[], object] = lambda: None
     checker: Checker = field(default_factory=lambda: Checker({}))
-    replays: int = 0
 
     def __post_init__(self) -> None:
         require_fit(self.params, draft := self.models.draft)
@@ -99,7 +98,6 @@ class Served:
                 eager()
             elif is_captured:
                 graph.replay(False)
-                self.replays += 1
             else:
                 before, self.lineup.ran = self.lineup.ran, set()
                 graph.warm_up(eager, state)
