@@ -29,16 +29,17 @@ def _launch(
     x: Tensor, weight: Tensor, state: Tensor, cu_seqlens: Tensor, slots: Tensor, start: Tensor,
     out: Tensor, prefill: bool,
 ) -> None:  # fmt: skip
-    (T, channels), N, tile = x.shape, len(slots), tiles()
+    (T, channels), N = x.shape, len(slots)
     if N == 0 or T == 0:
         return
+    tile = tiles().conv_prefill if prefill else tiles().conv
     columns = HISTORY if prefill else state.shape[2]
-    BT = tile.conv_tokens if prefill else triton.next_power_of_2(columns - HISTORY + 1)
-    BC = min(triton.next_power_of_2(channels), tile.conv_channels)
+    BT = tile.rows if prefill else triton.next_power_of_2(columns - HISTORY + 1)
+    BC = min(triton.next_power_of_2(channels), tile.columns)
     conv_kernel[(T // BT + N if prefill else N, triton.cdiv(channels, BC))](
         *strided(*token_major(x), weight, state, cu_seqlens, slots, start, out), N, channels,
-        prefill, BT, BC, triton.next_power_of_2(columns), triton.next_power_of_2(N) if prefill else 1,
-        num_warps=tile.conv_warps,
+        prefill, BT, BC, triton.next_power_of_2(columns),
+        triton.next_power_of_2(N) if prefill else 1, **tile.options,
     )  # fmt: skip
 
 
@@ -66,36 +67,35 @@ def conv_kernel(
     if (offset >= length) | (slot < 0):
         return
 
-    tokens = offset + tl.arange(0, BT)[:, None]
+    ts = tl.arange(0, BT)[:, None]
+    tokens = offset + ts
     cs = (tl.program_id(1) * BC + tl.arange(0, BC))[None, :]
     in_c = cs < CHANNELS
     x += first * x_s[0] + cs
     state += slot * state_s[0] + cs * state_s[1]
     weight += cs * weight_s[0]
+    if PREFILL:
+        history, kept = state, 3
+        known = in_c & (offset == 0) & tl.load(start + n * start_s[0])
+    else:
+        history = state + (tl.load(start + n * start_s[0]) - 1) * state_s[2]
+        known, kept = in_c, 2 + length
     w = [tl.load(weight + tap * weight_s[1], mask=in_c, other=0.0) for tap in (0, 1, 2, 3)]
-    total = tl.zeros((BT, BC), tl.float32)
-    for tap in tl.static_range(4):
-        total += w[tap] * inputs_at(tokens - 3 + tap, length, x, x_s, in_c)
+    h = [tl.load(history + age * state_s[2], mask=known, other=0.0) for age in (0, 1, 2)]
+    xs = [inputs_at(tokens - 3 + tap, length, x, x_s, in_c) for tap in (0, 1, 2, 3)]
+
+    total = w[0] * xs[0] + w[1] * xs[1] + w[2] * xs[2] + w[3] * xs[3]
+    total = tl.where(ts == 0, total + (w[0] * h[0] + w[1] * h[1] + w[2] * h[2]), total)
+    total = tl.where(ts == 1, total + (w[0] * h[1] + w[1] * h[2]), total)
+    total = tl.where(ts == 2, total + w[0] * h[2], total)
+    out += (first + tokens) * out_s[0] + cs * out_s[1]
+    tl.store(out, total * tl.sigmoid(total), mask=(tokens < length) & in_c)
 
     # Only a sequence's first tile reads its history, so that is the one to replace it.
     if offset == 0:
-        if PREFILL:
-            history, kept = state, 3
-            known = in_c & tl.load(start + n * start_s[0])
-        else:
-            history = state + (tl.load(start + n * start_s[0]) - 1) * state_s[2]
-            known, kept = in_c, 2 + length
-        h = [tl.load(history + age * state_s[2], mask=known, other=0.0) for age in (0, 1, 2)]
-        total += tl.where(tokens == 0, w[0] * h[0] + w[1] * h[1] + w[2] * h[2], 0.0)
-        total += tl.where(tokens == 1, w[0] * h[1] + w[1] * h[2], 0.0)
-        total += tl.where(tokens == 2, w[0] * h[2], 0.0)
-
         columns = tl.arange(0, COLUMNS)[:, None]
         last = length - kept + columns
         latest = inputs_at(last, length, x, x_s, in_c)
         latest = tl.where(last == -2, h[1], tl.where(last == -1, h[2], latest))
         tl.debug_barrier()  # Other threads of this program may still be reading these columns.
         tl.store(state + columns * state_s[2], latest, mask=(columns < kept) & in_c)
-
-    out += (first + tokens) * out_s[0] + cs * out_s[1]
-    tl.store(out, total * tl.sigmoid(total), mask=(tokens < length) & in_c)
