@@ -105,7 +105,7 @@ def test_calls_of_vllms_compiled_operators_fit_their_signatures(op, operators, m
     for name in operators:
         monkeypatch.setattr(compiled, name, create_autospec(getattr(compiled, name)))
     problem = next(OPS[op].problems(OPS[op].cases.typical, Draw(torch.Generator(), 0)))
-    getattr(compiled, op)(**problem.args)
+    OPS[op].invoke(getattr(compiled, op), problem.args)
     for name in operators:
         getattr(compiled, name).assert_called_once()
 
