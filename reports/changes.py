@@ -175,9 +175,7 @@ class Story:
     @property
     def versions(self) -> list[str]:
         sides = {(c.before, c.after) for c in self.changes if c.before}
-        return sorted(
-            {update for before, after in sides for update in after.versions_since(before)}
-        )
+        return sorted({update for a, b in sides for update in b.versions_since(a)})
 
     @property
     def is_new(self) -> bool:

@@ -5,16 +5,16 @@ from datetime import date, timedelta
 import jinja2
 
 from reports import faults
-from reports.acceptance import INGEST, SWEEP, Acceptance
+from reports.acceptance import INGEST, SWEEP
 from reports.archive import STATUSES, Log
 from reports.changes import Kind
 from reports.floors import floor_charts, timings
 from reports.matrix import LONGEST_MESSAGE, Matrix
-from reports.metrics import SECONDS
+from reports.metrics import SECONDS, number
 from reports.packing import pack
 from reports.results import SIGNS, Status, tally
 from reports.review import Review
-from reports.sweeps import rate_charts, sweeps_in
+from reports.sweeps import acceptance_of, rate_charts, sweeps_in
 
 DAYS = 21  # in each machine's calendar
 
@@ -37,6 +37,7 @@ def render(review: Review, matrix: Matrix) -> str:
         baseline=faults.BASELINE,
         kinds=list(Kind),
         seconds=SECONDS.show,
+        number=number,
         place_of={series: k for k, series in enumerate(review.series)},
         packed=pack(review.logs, review.series),
     )
@@ -56,7 +57,7 @@ class _Machine:
         self.served = [
             (result, found, rate_charts({result.backend: found}, emulated))
             for result in results
-            if result.check == INGEST and (found := Acceptance.of(result.metrics))
+            if result.check == INGEST and (found := acceptance_of(result))
         ]
 
 

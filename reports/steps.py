@@ -6,8 +6,9 @@ The series is cut into the level stretches that minimise
 
 The clip means that a spike, however tall, costs no more than CLIP². So the penalty says how many
 points a step needs: a little over two spikes' worth, and a step takes three runs to confirm. A
-stretch that is over pays for two steps, and so takes five. The minimum is exact, for any number
-of steps, and missing nights are simply not there.
+stretch that is over pays for two steps, and so takes five. The levels that are tried are the
+values themselves, rounded. Among them the minimum is exact, for any number of steps. A missing
+night is simply not in the series.
 """
 
 import math

@@ -8,12 +8,17 @@ from statistics import fmean
 
 from reports.acceptance import Acceptance, Estimate
 from reports.charts import Line, LineChart, Pen
+from reports.metrics import number
 from reports.results import Result
 
 ORACLE = "oracle"
 MOST_LINES = 6  # in a chart, unless there are more backends than that
 
 Setting = tuple[tuple[str, str], ...]  # each axis with its value
+
+
+def acceptance_of(result: Result) -> Acceptance | None:
+    return Acceptance.of({name: number(result.metrics, name) for name in result.metrics})
 
 
 def setting_of(case: str) -> Setting:
@@ -49,7 +54,7 @@ class Sweep:
             values = dict(setting_of(result.case))
             setting = tuple((axis, values[axis]) for axis in self.axes)
             self.results[setting][result.backend] = result
-            if acceptance := Acceptance.of(result.metrics):
+            if acceptance := acceptance_of(result):
                 self.measured[setting][result.backend] = acceptance
         self.base = self._base()
 

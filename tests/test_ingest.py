@@ -20,7 +20,6 @@ import prometheus_client
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from reports.latest import find_runs, latest_results
 from scipy import stats
 from typer.testing import CliRunner
 
@@ -28,6 +27,9 @@ from harness.acceptance.engines import estimates, files, pooling, prometheus
 from harness.acceptance.engines.reading import Counts
 from harness.cli import app
 from reports.acceptance import INGEST, LEVEL, WORKER, Acceptance
+from reports.archive import Archive
+from reports.finding import find_files, read_runs
+from reports.review import Review
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests/data/engines"
@@ -459,6 +461,10 @@ def test_a_damaged_file_gives_sound_figures_or_a_clear_error(sample):
 # Run files and the command
 
 
+def find_runs(folder):
+    return sorted(read_runs(find_files([folder]), []), key=lambda stored: stored.started)
+
+
 def test_workloads_share_a_report_and_a_repro_repeats_its_run(tmp_path):
     results, name = ["--results", tmp_path / "results"], "$(chat) <b>"
     invoke(DATA / "vllm.log", "--name=code", "--platform=rocm", *results)
@@ -466,12 +472,11 @@ def test_workloads_share_a_report_and_a_repro_repeats_its_run(tmp_path):
         *(DATA / "vllm-after.prom", "--before", DATA / "vllm-before.prom", "--name", name),
         *("--platform=rocm", "--commit=abc", "--time=2099-03-01T16:00+02:00", *results),
     )
-    runs, _ = find_runs([tmp_path])
-    (matrix,) = latest_results(runs)
-    assert [result.case for result in matrix.results(WORKER, INGEST)] == ["code", name]
+    runs, review = find_runs(tmp_path), Review(Archive.read(find_files([tmp_path])))
+    assert [result.case for result in review.current(*review.logs).values()] == ["code", name]
     assert runs[-1].started == datetime(2099, 3, 1, 14, tzinfo=UTC)
     invoke(*shlex.split(runs[-1].results[0].repro)[2:], "--results", tmp_path / "again")
-    (again,), _ = find_runs([tmp_path / "again"])
+    (again,) = find_runs(tmp_path / "again")
     assert (again.run, again.results) == (runs[-1].run, runs[-1].results)
 
 
