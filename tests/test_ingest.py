@@ -66,9 +66,15 @@ def ingest_in(folder, *contents, before=(), options=()):
     words = [saved(f"file{k}", content) for k, content in enumerate(contents)]
     words += [f"--before={saved(f'before{k}', content)}" for k, content in enumerate(before)]
     done = invoke(*words, "--name=chat", "--results", folder / "results", *options)
-    runs, notices = find_runs(folder.glob("results"))
-    assert not notices
+    runs = find_runs(*folder.glob("results"))
     return SimpleNamespace(code=done.exit_code, output=done.output, runs=runs)
+
+
+def find_runs(*folders):
+    notices = []
+    runs = sorted(read_runs(find_files(folders), notices), key=lambda stored: stored.started)
+    assert not notices
+    return runs
 
 
 def invoke(*words):
@@ -459,10 +465,6 @@ def test_a_damaged_file_gives_sound_figures_or_a_clear_error(sample):
 
 
 # Run files and the command
-
-
-def find_runs(folder):
-    return sorted(read_runs(find_files([folder]), []), key=lambda stored: stored.started)
 
 
 def test_workloads_share_a_report_and_a_repro_repeats_its_run(tmp_path):

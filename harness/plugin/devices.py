@@ -1,29 +1,17 @@
-"""With several devices, give each worker its own."""
+"""In the main process: give each worker a device of its own, as far as they go."""
 
-from itertools import count
 from typing import Any
 
-import torch
 
-from harness.platforms.platform import Platform
-
-
-class Seats:
-    """In the main process. A worker that replaces another takes its seat, and so its device."""
-
-    def __init__(self) -> None:
-        self.taken: dict[str, int] = {}
+class Devices:
+    def __init__(self, count: int) -> None:
+        self.workers: list[set[str]] = [set() for _ in range(count)]  # on each device
 
     def pytest_configure_node(self, node: Any) -> None:
-        seat = next(k for k in count() if k not in self.taken.values())
-        node.workerinput["seat"] = self.taken[node.gateway.id] = seat
+        """The least busy, so that a crashed worker's successor takes over its device."""
+        device = min(range(len(self.workers)), key=lambda index: len(self.workers[index]))
+        self.workers[device].add(node.gateway.id)
+        node.workerinput["device"] = device
 
     def pytest_testnodedown(self, node: Any) -> None:
-        self.taken.pop(node.gateway.id, None)
-
-
-def take_seat(platform: Platform, seat: int) -> None:
-    """The other devices stay visible, for the checks that run on several ranks."""
-    if not platform.on_host:
-        runtime = torch.get_device_module(platform.device)
-        runtime.set_device(seat % runtime.device_count())
+        self.workers[node.workerinput["device"]].discard(node.gateway.id)
