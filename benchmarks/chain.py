@@ -106,6 +106,6 @@ def _main(folder: Path, words: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    count = int(sys.argv[2]) if sys.argv[2:] else 12
+    count = int(sys.argv[2]) if sys.argv[2:] else 10
     ids = run_nights(Path(sys.argv[1]).absolute(), count, first_bad=count - 4)
     print(f"The faults went in at {ids[count - 4][:10]}.")

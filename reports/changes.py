@@ -164,6 +164,14 @@ class Story:
         return "; ".join(sorted({change.where for change in self.changes}))
 
     @property
+    def sign(self) -> str:
+        """A step's points the way that it went, since acceptance may do so for better or worse."""
+        kind, shift = self.lead.kind, self.lead.shift
+        if shift is None or kind is Kind.UNCONFIRMED:
+            return kind.sign
+        return "▲" if shift.after > shift.before else "▼"
+
+    @property
     def headline(self) -> str:
         lead, count = self.lead, len(self.changes)
         if lead.series:
