@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from enum import Enum
+from itertools import groupby
 
 from reports.archive import CODES, STATUSES, Key, Log, Sheet, grouped
-from reports.metrics import describe_change, relative_change
+from reports.metrics import METRICS, describe_change, relative_change
 from reports.nights import ONE_NIGHT, Night
 from reports.results import Result, Status, check_order
 from reports.series import Series, Shift
@@ -153,7 +154,7 @@ def metric_changes(series: Series, accepted: Sequence[str]) -> Iterator[Change]:
 class Story:
     """Changes that most likely have one cause: of one kernel, between the same two commits."""
 
-    changes: list[Change]  # the largest first
+    changes: list[Change]  # by metric, and then the largest first
 
     @property
     def lead(self) -> Change:
@@ -175,10 +176,17 @@ class Story:
     def headline(self) -> str:
         lead, count = self.lead, len(self.changes)
         if lead.series:
-            return f"{lead.what}, {lead.figures}" + f", and in {count - 1} more" * (count > 1)
+            return f"{lead.what}, {lead.figures}" + f", and {count - 1} more series" * (count > 1)
         checks = sorted({change.key.check for change in self.changes}, key=check_order)
         counts = Counter(change.what for change in self.changes)
         return f"{', '.join(f'{n} {what}' for what, n in counts.items())} in {', '.join(checks)}"
+
+    @property
+    def illustrations(self) -> list[Series]:
+        """The largest change in each metric, and then the rest."""
+        series = [change.series for change in self.changes if change.series]
+        firsts = [next(group) for _, group in groupby(series, lambda s: s.trend.metric)]
+        return list(dict.fromkeys(firsts + series))
 
     @property
     def versions(self) -> list[str]:
@@ -195,7 +203,7 @@ def stories_of(changes: list[Change]) -> dict[Kind, list[Story]]:
     groups: dict[Kind, dict[object, list[Change]]] = {kind: defaultdict(list) for kind in Kind}
     for c in sorted(changes, key=_weight):
         commits = (c.before and c.before.run.commit, c.after.run.commit or c.after.started.date())
-        groups[c.kind][c.key.backend, c.key.op, c.series and c.what, commits].append(c)
+        groups[c.kind][c.key.backend, c.key.op, c.series is None, commits].append(c)
     return {
         kind: sorted(map(Story, own.values()), key=lambda s: -s.lead.after.started.toordinal())
         for kind, own in groups.items()
@@ -205,4 +213,5 @@ def stories_of(changes: list[Change]) -> dict[Kind, list[Story]]:
 
 def _weight(change: Change) -> tuple[object, ...]:
     size = math.inf if change.ratio is None else abs(change.ratio)
-    return -size, check_order(change.key.check), len(change.key.case), change.key
+    metric = METRICS.index(change.series.trend.metric) if change.series else 0
+    return metric, -size, check_order(change.key.check), len(change.key.case), change.key

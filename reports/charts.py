@@ -99,7 +99,10 @@ class LineChart:
 
     def _draw(self, axes: "Axes") -> None:
         if self.diagonal:
-            axes.plot([0, 1], [0, 1], color=_COLOURS["dim"], linewidth=0.7, linestyle="dotted")
+            x = [at for line in self.lines for at, _ in line.points]
+            ends = [max(min(x) - 0.03, 0), min(max(x) + 0.03, 1)]
+            axes.plot(ends, ends, color=_COLOURS["dim"], linewidth=1, linestyle="dotted")
+            axes.locator_params(axis="x", nbins=5)
         for k, line in enumerate(self.lines):
             aside = (k - (len(self.lines) - 1) / 2) * min(0.14, 0.7 / len(self.lines))
             self._draw_line(axes, line, 0 if self.joined else aside)
@@ -114,7 +117,7 @@ class LineChart:
                 axes.set_xlim(-0.5, len(self.ticks) - 0.5)
         if self.y_range:
             axes.set_ylim(*self.y_range)
-        axes.locator_params(axis="y", nbins=5)
+        axes.locator_params(axis="y", nbins=6)
         axes.set_xlabel(_label(self.x_label, 48))
 
     def _draw_line(self, axes: "Axes", line: Line, aside: float) -> None:

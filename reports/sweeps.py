@@ -44,7 +44,7 @@ class Sweep:
     """The results of one machine that have the same axes."""
 
     def __init__(self, results: list[Result], emulated: bool) -> None:
-        self.emulated = emulated or any(result.emulated for result in results)
+        self._machine_is_emulated = emulated
         names = {result.backend for result in results}
         self.backends = sorted(names, key=lambda name: (name != ORACLE, name))
         self.results: dict[Setting, dict[str, Result]] = defaultdict(dict)
@@ -77,7 +77,13 @@ class Sweep:
 
     def rate_charts(self) -> list[LineChart]:
         found = self.measured.get(self.base, {})
-        return rate_charts({name: found.get(name) for name in self.backends}, self.emulated)
+        sources = {name: found.get(name) for name in self.backends}
+        return rate_charts(sources, self._is_emulated([self.base]))
+
+    def _is_emulated(self, settings: list[Setting]) -> bool:
+        """On the cpu platform only some points are, such as those that replay a graph."""
+        results = (result for setting in settings for result in self.results[setting].values())
+        return self._machine_is_emulated or any(result.emulated for result in results)
 
     def _base(self) -> Setting:
         """The point that most lines go through. In a grid, the first with the most positions."""
@@ -118,8 +124,9 @@ class Sweep:
                 label = ", ".join(filter(None, [backend, self.departure(rest)]))
                 lines += [Line(Pen(label, ink, dash), points)] if points else []
         hidden = len(means) - len(shown)
+        emulated = self._is_emulated([s for s in self.measured if _without(s, axis) in shown])
         return LineChart(
-            f"Accepted length by {axis}", axis, lines, self.emulated,
+            f"Accepted length by {axis}", axis, lines, emulated,
             ticks={x: value for value, x in scale.places.items()},
             joined=scale.is_numeric, log_x=scale.is_log, y_range=y_range,
             note=f"{hidden} more settings of the other axes are in the table." if hidden else "",
@@ -168,7 +175,7 @@ def rate_charts(sources: Mapping[str, Acceptance | None], emulated: bool) -> lis
         by_position("Conditional rate", "conditional", "Of the rounds that reach the position."),
         LineChart(
             "Share accepted by confidence", "the confidence head's answer", calibrations, emulated,
-            y_range=shares, diagonal=True, note="A calibrated head is on the diagonal.",
+            diagonal=True, note="A calibrated head is on the dotted line.",
         ),
     ]  # fmt: skip
     return [chart for chart in charts if chart.lines]

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from dataclasses import replace
 
 from reports.acceptance import Acceptance, Estimate
 from reports.results import Result, Status
@@ -64,6 +65,13 @@ def test_other_models_are_a_sweep_of_their_own_and_a_point_may_have_no_figures()
     assert sweep.length_charts() == []
     assert [line.pen.label for line in sweep.rate_charts()[0].lines] == ["oracle", "triton"]
     assert sweeps_in([declined], emulated=False)[0].rate_charts() == []
+
+
+def test_one_emulated_point_marks_only_the_charts_that_have_it():
+    results = [replace(r, emulated="batch=8" in r.case) for r in results_at(STAR)]
+    (sweep,) = sweeps_in(results, emulated=False)
+    charts = sweep.rate_charts() + sweep.length_charts()
+    assert [chart.x_label for chart in charts if chart.emulated] == ["batch"]
 
 
 def test_a_chart_says_emulated_follows_the_theme_and_keeps_text_as_text():

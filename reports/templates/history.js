@@ -29,6 +29,7 @@ function add(parent, tag, attributes = {}, text = "") {
 }
 
 function show(value, unit, digits = 3) {
+  if (!value) return "0";
   const units = UNITS[unit] ?? [[1, ""]];
   const [scale, name] = units.find(([least]) => value >= least) ?? units.at(-1);
   return +(value / scale).toPrecision(digits) + name;
@@ -50,12 +51,12 @@ function pointsOf(series) {
   const { unit, values, noise, starts, levels, steps, errors, jump } = series.body.values ? series.body : flat;
   return runs.map((run, k) => {
     const level = unit * levels[starts.findLastIndex((start) => start <= k)];
-    const margin = 2 * Math.max(noise * level, unit * (errors?.[k] ?? 0));
+    const ratio = Math.exp(2 * Math.max(noise, (unit * errors?.[k]) / level || 0));
     const old = runs[k - 1]?.[2] ?? {};
     const updates = Object.entries(run[2])
       .filter(([name, version]) => (old[name] ?? version) !== version)
       .map(([name, version]) => `${name} ${old[name]} → ${version}`);
-    return { run, value: unit * values[k], level, margin, updates, isStep: steps.includes(k), isJump: k >= jump };
+    return { run, value: unit * values[k], level, ratio, updates, isStep: steps.includes(k), isJump: k >= jump };
   });
 }
 
@@ -69,8 +70,8 @@ function draw(parent, series) {
   const svg = add(figure, "svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img", "aria-label": caption.textContent });
 
   // A lone spike is drawn at the edge, so that it does not flatten the rest.
-  const most = 2 * Math.max(...points.map((p) => (p.isJump ? p.value : p.level + p.margin))) || Infinity;
-  const extent = points.flatMap((p) => [Math.min(p.value, most), p.level - p.margin, p.level + p.margin]);
+  const most = 2 * Math.max(...points.map((p) => (p.isJump ? p.value : p.level * p.ratio))) || Infinity;
+  const extent = points.flatMap((p) => [Math.min(p.value, most), p.level / p.ratio, p.level * p.ratio]);
   const pad = (Math.max(...extent) - Math.min(...extent)) * 0.12 || last.value * 0.1 || 1;
   const [low, high] = [Math.max(0, Math.min(...extent) - pad), Math.max(...extent) + pad];
   const y = (value) => BOTTOM - ((Math.min(Math.max(value, low), high) - low) / (high - low)) * (BOTTOM - TOP);
@@ -90,7 +91,7 @@ function draw(parent, series) {
   add(svg, "text", { x: RIGHT, y: HEIGHT - 5, "text-anchor": "end" }, day(last.run));
   if (series.emulated) add(svg, "text", { x: (LEFT + RIGHT) / 2, y: HEIGHT - 5, "text-anchor": "middle", "font-style": "italic" }, "emulated");
 
-  const stairs = (side) => points.flatMap((p) => [p.from, p.to].map((x) => `${x},${y(p.level + side * p.margin)}`));
+  const stairs = (side) => points.flatMap((p) => [p.from, p.to].map((x) => `${x},${y(p.level * p.ratio ** side)}`));
   add(svg, "polygon", { class: "band", points: [...stairs(1), ...stairs(-1).reverse()].join(" ") });
   add(svg, "polyline", { class: "level", points: stairs(0).join(" ") });
   const lastStep = points.findLast((p) => p.isStep);
@@ -101,13 +102,13 @@ function draw(parent, series) {
     }
     if (p.isStep) {
       const before = points[k - 1].level;
-      const size = before && p === lastStep ? ` ${+Math.abs(100 * (p.level / before - 1)).toFixed(1)}%` : "";
+      const size = before && p === lastStep ? ` ${+Math.abs(100 * (p.level / before - 1)).toPrecision(2)}%` : "";
       const isLate = size && p.from > RIGHT - 50;
       const sign = p.level > before ? "▲" : "▼";
       add(svg, "path", { class: "step", d: `M${p.from} ${TOP - 4}V${BOTTOM}` });
       add(svg, "text", { class: "step", x: p.from + (isLate ? 4.5 : -4.5), y: TOP - 7, "text-anchor": isLate ? "end" : "start" }, isLate ? `${size} ${sign}` : sign + size);
     }
-    add(svg, "circle", { class: p.isJump ? "jump" : "run", cx: p.x, cy: y(p.value), r: p.isJump ? 4 : 2 });
+    add(svg, "circle", { class: p.isJump ? "jump" : "run", cx: p.x, cy: y(p.value), r: p.isJump ? 4 : points.length > 40 ? 1.6 : 2.4 });
   });
 
   const readout = add(figure, "small", { class: "readout" });
