@@ -5,11 +5,13 @@ import typer
 from harness.cli import (
     comparing,
     diffing,
+    faults,
     history,
     ingest,
     inspecting,
     listing,
     report,
+    repro,
     run,
     sweeping,
     training,
@@ -21,10 +23,12 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.command(
+with_own_parser = app.command(
     add_help_option=False,
     context_settings={"allow_extra_args": True, "ignore_unknown_options": True},
-)(run.run)
+)
+with_own_parser(run.run)
+with_own_parser(repro.repro)
 app.command("list")(listing.list_all)
 app.command()(report.report)
 app.command()(comparing.compare)
@@ -34,3 +38,4 @@ app.command()(diffing.diff)
 app.command()(sweeping.sweep)
 app.command()(training.train)
 app.command()(ingest.ingest)
+app.command()(faults.faults)
