@@ -42,6 +42,7 @@ soak: vendors
 	  $(SUITES) $(SCRATCH) --platform $$platform --backend vllm --backend vllm-v2 --backend fla --seed $$seed; \
 	done; done
 	$(SUITES) $(SCRATCH) --platform npu
+	rm -rf build/chain && $(BIN)/python -m benchmarks.chain build/chain
 	$(SUITES) $(SCRATCH) --platform rocm --level full
 
 .venv/.installed: pyproject.toml requirements/dev.txt requirements/triton.txt

@@ -107,5 +107,9 @@ def _main(folder: Path, words: list[str]) -> None:
 
 if __name__ == "__main__":
     count = int(sys.argv[2]) if sys.argv[2:] else 10
-    ids = run_nights(Path(sys.argv[1]).absolute(), count, first_bad=count - 4)
-    print(f"The faults went in at {ids[count - 4][:10]}.")
+    place = Path(sys.argv[1]).absolute()
+    planted = run_nights(place, count, first_bad=count - 4)[count - 4]
+    print(f"The faults went in at {planted[:10]}.")
+    found = json.loads((place / "changes.json").read_text())
+    named = ({entry["first_bad"] for entry in found[kind]} for kind in ("failures", "regressions"))
+    sys.exit(0 if all(planted in commits for commits in named) else "The report missed them.")

@@ -118,6 +118,8 @@ def kind_of(was: Status | None, now: Status) -> Kind | None:
         return Kind.NEVER_PASSED if was is None else None if was.fails_run else Kind.FAILURES
     if was is None or was is Status.UNSUPPORTED or Status.INCONCLUSIVE in (was, now):
         return None
+    if now is Status.KNOWN and was.fails_run:
+        return None  # Somebody has looked at it, and listed it.
     return Kind.FIXES if now is Status.PASS else Kind.LOST_COVERAGE
 
 

@@ -171,7 +171,8 @@ class DotChart:
         axes.set_ylim(len(rows) - 0.5, -0.5)
         if self.log_x:
             axes.set_xscale("log", base=2)
-            axes.set_xlim(right=max(axes.get_xlim()[1], 2.1))
+            least = min(x for rows in self.dots.values() for row in rows.values() for x in row)
+            axes.set_xlim(0.95 * min(least, 1), max(axes.get_xlim()[1], 2.1))
         else:
             axes.set_xlim(left=0)
         axes.xaxis.set_major_formatter("{x:g}×" if self.log_x else "{x:.0%}")

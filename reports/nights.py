@@ -67,14 +67,14 @@ class Night:
 
     @cached_property
     def _evident_ops(self) -> dict[tuple[str, str], set[str]]:
-        """For files that don't say what was asked: their operations, or all if they have most."""
+        """For files that don't say what was asked: their operations, or all if just one is out."""
         keys = self.log.keys
         shards = [_ops_in([keys[test] for test in sheet.tests.tolist()]) for sheet in self.sheets]
         evident = {}
         for place, known in _ops_in(keys).items():
             if all(place in shard for shard in shards):
                 ops = set().union(*(shard[place] for shard in shards))
-                evident[place] = known if 2 * len(ops) > len(known) else ops
+                evident[place] = known if len(ops) > 1 and len(known - ops) == 1 else ops
         return evident
 
 

@@ -1,6 +1,7 @@
 """The report as one HTML page that needs no network."""
 
 from datetime import date, timedelta
+from functools import cache
 
 import jinja2
 
@@ -19,7 +20,8 @@ from reports.sweeps import acceptance_of, rate_charts, sweeps_in
 DAYS = 21  # in each machine's calendar
 
 
-def render(review: Review, matrix: Matrix) -> str:
+@cache
+def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("reports"),
         autoescape=True,
@@ -28,7 +30,11 @@ def render(review: Review, matrix: Matrix) -> str:
         lstrip_blocks=True,
     )
     environment.globals |= {"signs": SIGNS, "tally": tally, "longest_message": LONGEST_MESSAGE}
-    return environment.get_template("report.html").render(
+    return environment.get_template("report.html")
+
+
+def render(review: Review, matrix: Matrix) -> str:
+    return _template().render(
         review=review,
         matrix=matrix,
         machines=[_Machine(review, log) for log in review.logs],

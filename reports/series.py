@@ -59,6 +59,7 @@ class Trend:
         if jump := steps.jump_start(logs[last:], noise[last:], threshold):
             before, after = np.split(self.values[last:], [jump])
             self.jump = Shift(last + jump, steps.median(before), steps.median(after))
+            self.levels[-1] = self.jump.before
 
     def shifts(self, is_accepted: Callable[[int], bool] = lambda at: False) -> list[Shift]:
         """Each level is held to the last that was reported, so that small steps add up."""
@@ -117,7 +118,7 @@ class Series:
 
 
 def series_in(log: Log) -> Iterator[Series]:
-    """A wrong result has no place in them."""
+    """Those of two runs or more. A wrong result has no place in them."""
     sheets = log.column("sheet")
     # On the cpu platform only some results are emulated.
     labels = log.column("tests") * 2 + log.column("emulated")
@@ -133,7 +134,8 @@ def series_in(log: Log) -> Iterator[Series]:
         for label, *own in grouped(labels[rows], *columns):
             if metric.is_exact and seeds.any():
                 own = _of_the_usual_seed(seeds[own[0]], own)
-            yield Series(log, label // 2, bool(label % 2), own[0], Trend(metric, *own[1:]))
+            if len(own[0]) > 1:
+                yield Series(log, label // 2, bool(label % 2), own[0], Trend(metric, *own[1:]))
 
 
 def _of_the_usual_seed(seeds: NDArray[np.intp], columns: list[Floats]) -> list[Floats]:

@@ -40,7 +40,7 @@ def _absences(review: Review) -> Iterator[str]:
 def _row(story: Story) -> list[str]:
     lead = story.lead
     what = "; ".join([story.headline, *story.versions])
-    before = lead.before.label if lead.before else "none"
+    before = lead.before.label if lead.before else ""
     return [f"{lead.key.backend} {lead.key.op}", story.where, what, before, lead.after.label]
 
 
@@ -50,7 +50,7 @@ def for_terminal(review: Review, matrix: Matrix) -> list[str]:
     for kind, stories in review.stories.items():
         lines.append(f"{kind.title}:")
         for kernel, where, what, before, after in map(_row, stories[:MOST_STORIES]):
-            sides = f"{kind.sides[0]} {before}, {kind.sides[1]} {after}"
+            sides = f"{kind.sides[0]} {before}, " * bool(before) + f"{kind.sides[1]} {after}"
             lines.append(f"  {kind.sign} {kernel} on {where}: {what}; {sides}")
         if stories[MOST_STORIES:]:
             lines.append(f"  and {len(stories) - MOST_STORIES} more")

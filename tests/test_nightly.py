@@ -105,7 +105,8 @@ def test_a_run_says_what_it_was_asked_for(shell, tmp_path):
 
 
 def test_the_report_names_the_night_on_which_the_kernels_went_wrong(shell, tmp_path):
-    parts = [["--check", "values", "--check", "speed", "--shard", f"{k}/2"] for k in (1, 2)]
+    # `copies` counts launches as `speed` does, and is far quicker.
+    parts = [["--check", "copies", "--shard", f"{k}/2"] for k in (1, 2)]
     code = (
         "from pathlib import Path; from benchmarks.chain import run_nights; "
         f"print(*run_nights(Path({str(tmp_path)!r}), 3, first_bad=1, parts={parts}))"
@@ -120,9 +121,9 @@ def test_the_report_names_the_night_on_which_the_kernels_went_wrong(shell, tmp_p
         (platform, "merge_attention") for platform in ("cpu", "cuda", "rocm")
     }
     launches = [e for e in regressions if e["series"].endswith("/launches")]
-    assert [(e["series"].split("/")[:5:4], e["change"]) for e in launches] == [
-        ([platform, "gated_norm"], 2) for platform in ("cuda", "rocm")
-    ]
+    assert {(*e["series"].split("/")[:5:4], e["change"]) for e in launches} == {
+        (platform, "gated_norm", 2) for platform in ("cuda", "rocm")
+    }
     assert [entry["machine"] for entry in found["missing"]] == ["rocm gfx942, emulated"]
     assert found["incomplete"] == found["lost_coverage"] == []
     for name in ("report.html", "summary.md"):

@@ -11,11 +11,13 @@ function filterMatrix(section) {
     hidden.forEach((hide, k) => (row.cells[k + 1].hidden = hide));
   }
   const fails = (row) => [...row.cells].some((cell) => !cell.hidden && cell.matches(FAILING));
+  // A few failing checks are shown unasked. Many would bury the overview.
+  const unasked = [...section.querySelectorAll("[data-check]")].filter(fails).length <= 12;
   for (const body of section.querySelectorAll("tbody")) {
     const [total, ...rows] = body.rows;
     const isOpen = total.querySelector("button").ariaExpanded === "true";
     for (const row of rows) {
-      const wanted = fails(row) || (!failing.checked && (isOpen || check.value));
+      const wanted = failing.checked ? fails(row) : isOpen || check.value || (unasked && fails(row));
       row.hidden = !wanted || !fits(check, row.dataset.check);
     }
     const isEmpty = (failing.checked || check.value) && rows.every((row) => row.hidden);
