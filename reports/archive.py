@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -113,10 +114,15 @@ class Log:
 
     def _place(self, result: Result) -> int:
         key = (result.op, result.check, result.backend, result.case)
-        if key not in self.places:
-            self.places[key] = len(self.keys)
+        place = self.places.setdefault(key, len(self.keys))
+        if place == len(self.keys):
             self.keys.append(Key(*key))
-        return self.places[key]
+        return place
+
+    @cached_property
+    def is_conformance(self) -> NDArray[np.bool_]:
+        """Of each test, once all runs have been added."""
+        return np.array([key.is_conformance for key in self.keys], bool)
 
     def name_of(self, test: int, emulated: bool) -> str:
         return "/".join([*self.machine[:3], "emulated" if emulated else "native", *self.keys[test]])

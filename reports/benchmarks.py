@@ -1,6 +1,7 @@
 """pytest-benchmark's own JSON, read as a run."""
 
 import json
+import math
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +16,10 @@ def read_benchmarks(path: Path) -> RunFile | None:
     """None for what `harness report --json` writes, which often lies among the runs."""
     try:
         saved = json.loads(read_text(path, MAX_BYTES))
-    except (ValueError, RecursionError):
-        raise UnreadableFile(f"{path}: not JSON. A run file's name ends in .jsonl") from None
+    except (ValueError, RecursionError) as error:
+        raise UnreadableFile(
+            f"{path}: not one JSON value ({error}). If it is a run file, name it .jsonl"
+        ) from None
     if isinstance(saved, dict) and "regressions" in saved:
         return None
     if not isinstance(_at(saved, "benchmarks"), list):
@@ -51,7 +54,7 @@ def _run(saved: dict[str, Any]) -> Run:
 def _result(benchmark: Any) -> Result:
     name = _text(benchmark, "fullname") or _text(benchmark, "name")
     median, iqr = _at(benchmark, "stats", "median"), _at(benchmark, "stats", "iqr")
-    if not name or not isinstance(median, int | float) or median <= 0:
+    if not name or not isinstance(median, int | float) or not 0 < median < math.inf:
         raise ValueError("it has no name, or no median")
     metrics = {"seconds": median} | ({"spread": iqr / median} if isinstance(iqr, float) else {})
     function, _, parameters = name.partition("[")

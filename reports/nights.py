@@ -50,7 +50,7 @@ class Night:
     @cached_property
     def size(self) -> int:
         tests = np.unique(np.concatenate([sheet.tests for sheet in self.sheets]))
-        return sum(self.log.keys[test].is_conformance for test in tests.tolist())
+        return int(self.log.is_conformance[tests].sum())
 
     def covers(self, key: Key) -> bool:
         """Whether it would have this test, if the test were still there at its level."""

@@ -87,7 +87,7 @@ class Review:
 
     @staticmethod
     def _is_a_runner(log: Log) -> bool:
-        return not log.machine.emulated and any(key.is_conformance for key in log.keys)
+        return not log.machine.emulated and bool(log.is_conformance.any())
 
     def _incomplete(self, log: Log) -> list[Absence]:
         """Of its last night, unless a later run has made up for it."""

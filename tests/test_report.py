@@ -205,8 +205,9 @@ def test_a_long_history_stays_small_and_has_no_false_alarm(tmp_path):
     assert (tmp_path / "report.html").stat().st_size < 500_000
 
 
-def test_a_report_needs_no_torch(tmp_path):
-    write(tmp_path, 1, PASS)
+def test_a_report_needs_neither_torch_nor_a_unicode_console(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
+    write(tmp_path, 1, FAIL)
     code = "import sys; sys.modules['torch'] = None; from harness.cli import app; app()"
     subprocess.run([sys.executable, "-c", code, "report", tmp_path], check=True)
 

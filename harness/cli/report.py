@@ -1,6 +1,8 @@
 """`harness report`: from run files to one HTML page, and to a verdict."""
 
+import io
 import json
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -78,6 +80,8 @@ def read_archive(paths: Sequence[Path]) -> "Archive":
     from reports.finding import find_files
     from reports.text import plain
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # Not every console has ✕ and →.
     for path in paths:
         if not path.exists():
             refuse(f"{path} does not exist. Make a run with `harness run`, or name its folder.")
