@@ -178,7 +178,8 @@ class Story:
     def headline(self) -> str:
         lead, count = self.lead, len(self.changes)
         if lead.series:
-            return f"{lead.what}, {lead.figures}" + f", and {count - 1} more series" * (count > 1)
+            what = lead.what if lead.where == self.where else f"{lead.what} on {lead.where}"
+            return f"{what}, {lead.figures}" + f", and {count - 1} more series" * (count > 1)
         checks = sorted({change.key.check for change in self.changes}, key=check_order)
         counts = Counter(change.what for change in self.changes)
         return f"{', '.join(f'{n} {what}' for what, n in counts.items())} in {', '.join(checks)}"
