@@ -10,7 +10,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from harness.backends.triton.launch import SMALLEST_DOT, strided
+from harness.backends.triton.launch import SMALLEST_DOT, strided, tiles
 from harness.backends.triton.rows import (
     DRAFT,
     load_temperature,
