@@ -144,7 +144,11 @@ class _Scale:
         try:
             numbers = {value: float(value) for value in sorted(values, key=float)}
         except ValueError:
-            return cls({value: k for k, value in enumerate(dict.fromkeys(values))})
+            # Whole numbers come first, as 2 and 8 do before `all`.
+            ordered = sorted(
+                dict.fromkeys(values), key=lambda x: float(x) if x.isdecimal() else math.inf
+            )
+            return cls({value: k for k, value in enumerate(ordered)})
         least, most = min(numbers.values()), max(numbers.values())
         if not all(map(math.isfinite, numbers.values())):
             return cls({value: k for k, value in enumerate(numbers)})

@@ -14,6 +14,7 @@ from harness.errors import BadInput
 from harness.ops.worker import WorkerParams
 
 MOST_POINTS = 10_000
+ALL_TOKENS = "all"  # another word for a top-k of 0
 _TYPES = typing.get_type_hints(WorkerParams)
 AXES = [name for name in _TYPES if name != "sampled"]
 
@@ -49,6 +50,8 @@ def _values(axis: str, text: str) -> list[Any]:
                 if not 0 <= last - first < MOST_POINTS:
                     raise BadInput(f"a range must rise, by less than {MOST_POINTS:,}.")
                 values += range(first, last + 1)
+            elif (axis, item) == ("top_k", ALL_TOKENS):
+                values.append(0)
             else:
                 values.append(parse_value(axis, item, _TYPES[axis]))
         for value in values:

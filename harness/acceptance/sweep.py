@@ -10,7 +10,7 @@ from urllib.parse import quote
 import torch
 
 from harness.acceptance import rates
-from harness.acceptance.grid import AXES, option_of
+from harness.acceptance.grid import ALL_TOKENS, AXES, option_of
 from harness.acceptance.lineup import NONE, Lineup
 from harness.acceptance.serving import Served, requests_for
 from harness.acceptance.workloads import Workload
@@ -67,6 +67,7 @@ class Sweep:
 
     def _settings(self, p: WorkerParams) -> dict[str, str]:
         settings = {axis: setting(p, axis).partition("=")[2] for axis in AXES}
+        settings |= {} if p.top_k else {"top_k": ALL_TOKENS}  # which a chart puts last
         return settings | {"new_tokens": str(self.new_tokens)}
 
     def _repro(self, p: WorkerParams, loaded: Loaded) -> str:
