@@ -16,7 +16,7 @@ from harness.acceptance import forcing
 from harness.acceptance.forcing import Text
 from harness.acceptance.lineup import NONE, Lineup
 from harness.acceptance.witness import Rounds, chance
-from harness.compare import MATRIX_MARGIN, RoundedOperands
+from harness.compare import FINEST_PRECISION, MATRIX_MARGIN, RoundedOperands
 from harness.ops.worker import WorkerParams
 from reference.cache import UNQUANTISED, CacheFormat
 from reference.worker import Models
@@ -60,12 +60,16 @@ class Distance:
 
     @classmethod
     def between(
-        cls, name: str, got: Tensor, right: Tensor, baseline: Tensor, defined: Tensor
+        cls, name: str, got: Tensor, right: Tensor, baselines: list[Tensor], defined: Tensor
     ) -> "Distance":
-        variation, rounding = (
-            ((x - right).abs().sum(-1) / 2).nan_to_num(1).where(defined, 0) for x in (got, baseline)
+        variation, first, *others = (
+            ((x - right).abs().sum(-1) / 2).nan_to_num(1).where(defined, 0)
+            for x in (got, *baselines)
         )
-        allowed = MATRIX_MARGIN * rounding.clamp(min=rounding.sum() / defined.sum().clamp(min=1))
+        # A row that top-k or top-p has cut to one token has nothing to round.
+        typical = first.sum() / first.count_nonzero().clamp(min=1)
+        rounding = torch.stack([first, *others]).square().mean(0).sqrt()
+        allowed = MATRIX_MARGIN * rounding.maximum(typical).clamp(min=FINEST_PRECISION)
         return cls(name, got, right, variation, allowed.where(defined, 1))
 
     @property
@@ -77,15 +81,19 @@ class Distance:
 class Pairing:
     rounds: Rounds
     oracle: Laws
-    baseline: Laws  # the reference in the backend's own types
+    # The reference in the backend's own types, and then with its weights jittered by a rounding.
+    # Sharp attention makes a few rows far more sensitive than most, and one baseline can be lucky.
+    baselines: list[Laws]
     strict: bool
 
     @property
     def distances(self) -> list[Distance]:
         r, every = self.rounds, torch.ones_like(self.rounds.reached)
         return [
-            Distance.between("draft", r.q, self.oracle.q, self.baseline.q, every),
-            Distance.between("target", r.p, self.oracle.p, self.baseline.p, r.reached),
+            Distance.between("draft", r.q, self.oracle.q, [x.q for x in self.baselines], every),
+            Distance.between(
+                "target", r.p, self.oracle.p, [x.p for x in self.baselines], r.reached
+            ),
         ]
 
     @property
@@ -101,7 +109,7 @@ class Pairing:
     def findings(self, margin: float) -> Iterator[str]:
         right = self.expected(self.oracle)
         shift = float((self.expected() - right).mean())
-        rounding = float((self.expected(self.baseline) - right).abs().mean())
+        rounding = float((self.expected(self.baselines[0]) - right).abs().mean())
         allowed, parted = max(margin, MEAN_MARGIN * rounding), self.error > 1
         if parted.any():
             yield from self._parting(int(parted.nonzero()[0]))

@@ -24,6 +24,7 @@ from reference.worker import Models, Request
 
 # The first request ends early, so that the last takes over its slot while the others run.
 FIRST_NEW_TOKENS, PAIRED_NEW_TOKENS, SAMPLED_NEW_TOKENS = 3, 14, 40
+JITTERS = range(2)
 GROWTH, LARGEST_BATCH = 4, 256  # of the batches that are sampled
 
 
@@ -54,14 +55,13 @@ class Trial:
         worker = self._serve([replace(first, new_tokens=FIRST_NEW_TOKENS), *others], keep_laws=True)
         rounds = worker.rounds.drafted
         given = self.params, Text.of(worker.texts), rounds
-        pairing = Pairing(
-            rounds,
-            oracle=laws_from_scratch(self._models(torch.float64), *given),
-            baseline=laws_from_scratch(
-                self._models(self.dtype), *given, self.served.cache, self.dtype
-            ),
-            strict=worker.strict,
-        )
+        weights, cache = self.weights, self.served.cache
+        oracle = laws_from_scratch(self._models(tiny.converted(weights, torch.float64)), *given)
+        baselines = [
+            laws_from_scratch(self._models(weights), *given, cache, self.dtype),
+            *(laws_from_scratch(self._models(self._jittered(n)), *given, cache) for n in JITTERS),
+        ]
+        pairing = Pairing(rounds, oracle, baselines, worker.strict)
         self.subject.record.metrics.update(
             error=float(pairing.error.max()),
             compared=rounds.q.numel(),
@@ -118,7 +118,14 @@ class Trial:
         seed = int(torch.randint(2**62, (), generator=self.generator))
         return requests_for(self.params, prompts, new_tokens, seed)
 
-    def _models(self, dtype: torch.dtype) -> Models:
-        """On the host, with the very values that the backend was given."""
-        models = tiny.models(tiny.converted(self.weights, dtype), self.params.draft)
-        return replace(models, draft=self.served.models.draft)
+    def _models(self, weights: tiny.Tensors) -> Models:
+        return replace(tiny.models(weights, self.params.draft), draft=self.served.models.draft)
+
+    def _jittered(self, seed: int) -> tiny.Tensors:
+        """Each weight moved by up to half a step of its type, or of tf32, which has float16's."""
+        step = max(torch.finfo(self.dtype).eps, torch.finfo(torch.float16).eps)
+        generator = torch.Generator().manual_seed(seed)
+        return {
+            name: x.double() * (1 + step * (torch.rand(x.shape, generator=generator) - 0.5))
+            for name, x in self.weights.items()
+        }
