@@ -161,6 +161,15 @@ def test_any_setting_gives_a_config_or_a_config_error(family, value):
         assert all(min(shape) > 0 for shape in draft_shapes(published.config).values())
 
 
+@given(st.integers(0, 1200), st.integers(0, 40), st.binary(max_size=4))
+def test_any_damage_to_a_config_gives_a_verdict_or_an_error(tmp_path_factory, start, length, junk):
+    folder, data = tmp_path_factory.mktemp("draft"), (GOLDEN / "config.json").read_bytes()
+    (folder / "config.json").write_bytes(data[:start] + junk + data[start + length :])
+    (folder / "model.safetensors").symlink_to(GOLDEN / "model.safetensors")
+    run = harness("inspect", folder)
+    assert {0: "consistent", 1: "INCONSISTENT", 2: "ERROR: "}[run.exit_code] in run.output
+
+
 @pytest.mark.parametrize("shards", [1, 3])
 @pytest.mark.parametrize("family", ["deepspec", "speculators", "kimi"])
 def test_weights_load_whole(family, shards, tmp_path):

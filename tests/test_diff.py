@@ -7,13 +7,16 @@ from pathlib import Path
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
 from test_checkpoints import KIMI, SPECULATORS, harness, saved, weights_for
 from torch import nn
 
-from harness.diff.dump import Dump, checked
+from harness.diff.dump import Dump, checked, read_dump
 from harness.diff.stages import Stages, Variant
 from harness.drafts import load_draft
+from harness.errors import BadInput
 
 ROOT = Path(__file__).parent.parent
 GOLDEN = ROOT / "tests" / "data" / "golden"
@@ -139,12 +142,49 @@ def test_a_draft_with_no_embedding_needs_the_target(diff, tmp_path):
         ({"round1.target_hidden_states": None}, "needs round1.target_hidden_states"),
         ({"round0.anchor_token": torch.tensor([64])}, "must be from 0 to below 64"),
         ({"round0.anchor_token": torch.ones(1)}, "must hold integers"),
+        ({"round0.draft_input_ids": torch.ones(257).long()}, "257 slots, and may have 256"),
     ],
 )
 def test_a_bad_dump_is_bad_input(change, cause, diff):
     dump = load_file(GOLDEN / "rnn" / "io.safetensors") | change
     run = diff(GOLDEN / "rnn", {name: x for name, x in dump.items() if x is not None})
     assert (run.exit_code, cause in run.output) == (2, True), run.output
+
+
+DUMP = GOLDEN / "rnn" / "io.safetensors"
+TYPES = "bool", "uint8", "uint32", "int64", "float8_e5m2", "float16", "float64", "complex64"
+NAMES = st.sampled_from([*sorted(load_file(DUMP)), "round2.anchor_token", "anchor_token", "other"])
+DAMAGE = st.one_of(
+    st.just(lambda x: None),
+    st.sampled_from(TYPES).map(lambda name: lambda x: x.to(getattr(torch, name))),
+    st.lists(st.sampled_from([0, 1, 2, 7, 96]), max_size=3).map(lambda s: lambda x: x.new_ones(s)),
+    st.sampled_from([-1, 0, 2**40]).map(lambda number: lambda x: torch.full_like(x, number)),
+)
+
+
+def runs_or_is_refused(path):
+    """Anything else that is raised would be a traceback."""
+    published, weights = load_draft(str(GOLDEN / "rnn"))
+    try:
+        dump = checked(read_dump(path), published.config)
+    except BadInput as error:
+        return "dump" in str(error)
+    return Stages(Variant(published.config), weights, dump, given=True).results
+
+
+@given(NAMES, DAMAGE)
+def test_any_tensor_gives_a_dump_or_a_clear_error(tmp_path_factory, name, damage):
+    dump, path = load_file(DUMP), tmp_path_factory.mktemp("dump") / "dump"
+    dump[name] = damage(dump.get(name, torch.tensor([1])))
+    save_file({name: x for name, x in dump.items() if x is not None}, path)
+    assert runs_or_is_refused(path)
+
+
+@given(st.integers(0, 2500), st.integers(0, 8) | st.just(2**30), st.binary(max_size=8))
+def test_any_damage_gives_a_dump_or_a_clear_error(tmp_path_factory, start, length, junk):
+    data, path = DUMP.read_bytes(), tmp_path_factory.mktemp("dump") / "dump"
+    path.write_bytes(data[:start] + junk + data[start + length :])
+    assert runs_or_is_refused(path)
 
 
 class Constant(nn.Module):

@@ -1,4 +1,4 @@
-"""Read and check a dump. docs/drafts.md describes it."""
+"""Read and check a dump. docs/debugging.md describes it."""
 
 import math
 import re
@@ -12,7 +12,7 @@ from harness.checkpoint import opened
 from harness.errors import BadInput, suggestion
 from reference.draft.config import DraftConfig, GroupedQuery
 
-MAX_ELEMENTS, MAX_CONTEXT, MAX_POSITION = 2**30, 2**15, 2**21
+MAX_ELEMENTS, MAX_CONTEXT, MAX_BLOCK, MAX_POSITION = 2**30, 2**15, 2**8, 2**21
 INTEGERS = (
     "context_positions",
     "anchor_token",
@@ -61,6 +61,8 @@ def block_of(dump: Dump) -> int | None:
 
 def checked(dump: Dump, config: DraftConfig) -> Dump:
     """With every tensor in its expected shape, or else `BadInput`."""
+    if config.block > MAX_BLOCK:
+        raise BadInput(f"the dump's block has {config.block} slots, and may have {MAX_BLOCK}.")
     shapes: dict[str, tuple[int, ...]] = {}
     width, context = len(config.target_layer_ids) * config.target_hidden, 0
     for prefix in dump.rounds:
