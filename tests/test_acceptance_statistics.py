@@ -7,6 +7,10 @@ import torch
 from harness.acceptance import intervals, rates
 from harness.acceptance.luck import Luck
 from harness.acceptance.witness import Rounds
+from harness.case import Case
+from harness.checks import load_check
+from harness.judge import Job, judge
+from harness.ops.worker import WORKER, WorkerParams
 from reports.acceptance import LEVEL
 
 K, EXPERIMENTS = 7, 400
@@ -88,3 +92,12 @@ def test_the_bet_finds_the_shift_that_it_claims_on_either_side_and_no_other(side
     shift = side * played(generator, 2000, 0).shift_shown
     alarms = sum(played(generator, 2000, shift).misfit() is not None for _ in range(100))
     assert alarms >= 96 if side else alarms == 0
+
+
+@pytest.mark.parametrize(
+    ("backend", "status"), [("torch", "pass"), ("harness.faults:causal_block", "fail")]
+)
+def test_a_target_that_is_certain_hides_no_error_of_the_draft(backend, status, plan):
+    run, case = plan("--platform=cpu", "--backend", backend), Case(WorkerParams(top_k=1))
+    result = judge(Job(run, *run.backends, WORKER, "acceptance", case), load_check("acceptance"))
+    assert (result.status, "first parts" in result.message) == (status, status == "fail")

@@ -23,6 +23,8 @@ from reference.worker import Models
 
 # The rounding of a correct backend has a mean effect of at most this many times the baseline's.
 MEAN_MARGIN = 2
+# At a top-k of 1 nothing is rounded, and 0 / 0 would hide the round's other errors.
+LEAST_ROUNDING = torch.finfo(torch.float32).eps
 
 
 class Laws(NamedTuple):
@@ -65,7 +67,8 @@ class Distance:
         variation, rounding = (
             ((x - right).abs().sum(-1) / 2).nan_to_num(1).where(defined, 0) for x in (got, baseline)
         )
-        allowed = MATRIX_MARGIN * rounding.clamp(min=rounding.sum() / defined.sum().clamp(min=1))
+        mean = float(rounding.sum() / defined.sum().clamp(min=1))
+        allowed = MATRIX_MARGIN * rounding.clamp(min=max(mean, LEAST_ROUNDING))
         return cls(name, got, right, variation, allowed.where(defined, 1))
 
     @property

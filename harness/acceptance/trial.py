@@ -76,7 +76,7 @@ class Trial:
         batch, growth = self.params.batch, float(GROWTH)
         cost = self._effort * SAMPLED_NEW_TOKENS / PAIRED_NEW_TOKENS
         while (luck := self.luck).shift_shown > margin and not luck.misfit():
-            if self._effort + growth * cost > seconds:
+            if not luck.drafts or self._effort + growth * cost > seconds:
                 break
             batch, before = min(GROWTH * batch, LARGEST_BATCH), self._effort
             self.served.params = replace(self.params, batch=batch)
