@@ -169,6 +169,7 @@ def test_prompts_read_alike_however_they_were_saved(tmp_path, encoding, name, te
         ("\n \n", "has no prompts"),
         ('{"prompt": "a"}\n{"prompt": "b', "line 2: it is not a JSON object"),
         ('{"prompt": "a"}\n\n{"text": "b"}', "line 3: it needs a `prompt`"),
+        ("PAR1\x15\0\x15", "is not text"),
         ('{"prompt": 3}', "must be text"),
         ('{"prompt": "\\ud800"}', "surrogates"),
         ('{"messages": ["a"]}', "needs a `role`"),

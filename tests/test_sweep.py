@@ -1,14 +1,17 @@
 """`harness sweep` and `harness train`, on the tiny models."""
 
+import errno
 import shlex
 
 import pytest
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from typer.testing import CliRunner
 
 from harness.acceptance import tiny, training
 from harness.cli import app
+from harness.cli.sweep_table import Table
+from harness.platforms.platform import Platform
 from reports.acceptance import Acceptance
 from reports.runfile import read_run
 
@@ -93,6 +96,33 @@ def test_a_backend_that_raises_is_a_finding_and_the_sweep_goes_on(sweep, backend
     assert "too many rows" in output
 
 
+def test_a_fault_that_breaks_the_device_ends_the_sweep_and_is_shown(
+    sweep, backend_file, monkeypatch
+):
+    monkeypatch.setattr(Platform, "answers", lambda self: False)
+    path = backend_file("raise RuntimeError('an illegal memory access')")
+    output, results = sweep(f"--backend {path} --context 4,5 --sequences 1", code=1)
+    assert [result.status for result in results] == ["fail"]
+    assert "an illegal memory access" in output
+    assert "the sweep ends here" in output
+
+
+def test_a_closed_pipe_is_not_blamed_on_the_folder_and_loses_no_result(sweep, monkeypatch):
+    def closed(*_):
+        raise BrokenPipeError(errno.EPIPE, "Broken pipe")
+
+    monkeypatch.setattr(Table, "add", closed)
+    output, results = sweep("--context 4 --sequences 1 --new-tokens 4 --oracle 0", code=1)
+    assert ("ERROR" in output, len(results)) == (False, 1)
+
+
+def test_models_that_are_not_finite_are_refused(sweep, tmp_path):
+    tensors = load_file(tiny.SHIPPED)
+    tensors["language.last"][:] = torch.nan
+    save_file(tensors, tmp_path / "nan.safetensors")
+    assert "language.last is not finite" in sweep(f"--models {tmp_path}/nan.safetensors", code=2)[0]
+
+
 def test_an_operation_that_is_declined_halfway_changes_no_result(sweep, tmp_path):
     path = tmp_path / "halfway.py"
     path.write_text(
@@ -122,6 +152,9 @@ def test_an_operation_that_is_declined_halfway_changes_no_result(sweep, tmp_path
         ("--cache fp8", "Choose from: same, e4m3fn"),
         ("--ranks 4", "only a window draft"),
         ("--top-k 1-999 --context 1-999", "the limit is 10,000"),
+        ("--context 1000", "in a batch of 256, the tiny models take sequences of 724 tokens"),
+        ("--batch 1024 --new-tokens 32768", "take sequences of 362 tokens"),
+        ("--sequences 100000 --context 100", "may have 4,194,304 tokens"),
         ("--target gpt2", "go together"),
         ("--models missing.safetensors", "no such file"),
         ("--backend trton", "Did you mean 'triton'"),

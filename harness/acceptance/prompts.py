@@ -19,6 +19,8 @@ def read_prompts(path: Path) -> list[Prompt]:
         text = read_text(path, MAX_BYTES)
     except UnreadableFile as error:
         raise BadInput(f"{error}.") from None
+    if "\0" in text:
+        raise BadInput(f"{path} is not text: it has a NUL. Save it as text or JSON Lines.")
     lines = [(n, line) for n, line in enumerate(text.split("\n"), start=1) if line.strip()]
     if not lines:
         raise BadInput(f"{path} has no prompts.")

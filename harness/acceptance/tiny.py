@@ -58,7 +58,10 @@ def load(path: Path = SHIPPED) -> Tensors:
                 raise BadInput(
                     f"{path} has no {name} of {list(shape)}. Make it with `harness train`."
                 )
-        return {name: file.get_tensor(name).float() for name in shapes()}
+        tensors = {name: file.get_tensor(name).float() for name in shapes()}
+    if odd := [name for name, x in tensors.items() if not x.isfinite().all()]:
+        raise BadInput(f"{path}: {odd[0]} is not finite. Make it with `harness train`.")
+    return tensors
 
 
 def part(tensors: Tensors, name: str) -> dict[str, Tensor]:

@@ -1,5 +1,6 @@
 """What a sweep serves: the tiny models in their own language, or a user's models and prompts."""
 
+import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -52,6 +53,8 @@ class Tiny:
     base, axes = WorkerParams(batch=256), USUAL_AXES
     fp8_scale, stop_tokens = tiny.FP8_SCALE, frozenset[int]()
     SEQUENCES = 256
+    # For memory: attention scores of a batch, and tokens of all the prompts.
+    MOST_SCORES, MOST_TOKENS = 2**27, 2**22
 
     def __init__(self, file: Path | None, device: torch.device) -> None:
         self.tensors, self.device = tiny.load(file or tiny.SHIPPED), device
@@ -59,14 +62,24 @@ class Tiny:
 
     def require_fit(self, p: WorkerParams, new_tokens: int) -> None:
         require_fit(p, tiny.DRAFTS[p.draft])
+        if p.context + new_tokens > (longest := math.isqrt(self.MOST_SCORES // p.batch)):
+            raise BadInput(
+                f"in a batch of {p.batch}, the tiny models take sequences of {longest:,} tokens. "
+                "Lower --context, --new-tokens or --batch."
+            )
 
     def models(self, p: WorkerParams, for_oracle: bool) -> Models:
         form = (torch.float64, None) if for_oracle else (DTYPES[p.dtype], self.device)
         return tiny.models(tiny.converted(self.tensors, *form), p.draft)
 
     def prompts(self, p: WorkerParams, count: int | None, seed: int) -> list[list[int]]:
+        count = count or max(self.SEQUENCES, p.batch)
+        if count * p.context > self.MOST_TOKENS:
+            raise BadInput(
+                f"the prompts may have {self.MOST_TOKENS:,} tokens. Lower --sequences or --context."
+            )
         generator = torch.Generator().manual_seed(seed % 2**63)
-        tables, count = tiny.part(self.tensors, "language"), count or max(self.SEQUENCES, p.batch)
+        tables = tiny.part(self.tensors, "language")
         return language.sample(tables, count, p.context, generator)[0].tolist()
 
 

@@ -141,11 +141,19 @@ def _record(
         table.start(job.platform.device_name, [loaded.backend.name for loaded in backends])
         with progress_bar("Sweeping", sequences) as advance:
             for point in table.labels:
-                row = [job.measure(point, loaded, advance) for loaded in backends]
-                for result in row:
-                    writer.add(result)
+                row = []
+                for loaded in backends:
+                    row.append(job.measure(point, loaded, advance))
+                    writer.add(row[-1])
+                    if not (answers := job.platform.answers()):
+                        break
                 table.add(point, row)
-        writer.close(finished=True)
+                if not answers:
+                    print("A fault has left the device unusable, so the sweep ends here.")
+                    break
+        writer.close(finished=answers)
+    except BrokenPipeError:  # of the table, and no fault of the folder's
+        raise
     except OSError as error:
         refuse(f"cannot write a run file in {folder}: {error.strerror}. Choose another --results.")
     return writer.path

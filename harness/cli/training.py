@@ -12,7 +12,7 @@ from harness.cli.progress import progress_bar
 
 def train(
     seed: Annotated[int, typer.Option(min=0, max=2**63 - 1)] = 0,
-    steps: Annotated[int, typer.Option(min=2, max=20_000, help="For each model.")] = 400,
+    steps: Annotated[int, typer.Option(min=2, max=4_000, help="For each model.")] = 400,
     out: Annotated[Path, typer.Option(metavar="FILE")] = Path("tiny.safetensors"),
 ) -> None:
     """Train the tiny target and its drafts from a seed, for `harness sweep --models FILE`."""
