@@ -8,13 +8,15 @@ import sys
 from pathlib import Path
 
 import pytest
+import typer
 
 from conftest import CLEAN_ENV
-from harness.cli.repro import _parser
+from harness.cli.repro import _parser, _try_out
 from harness.faults import FAULTS
 from harness.faults.trial import try_fault
 from harness.plan import make_plan
 from harness.repro.folder import write_folder
+from harness.repro.player import PLAYING
 
 # Runs the script where this package, and what only it needs, can be had from nowhere else.
 ALONE = """
@@ -60,6 +62,7 @@ def test_a_stride_bug_shows_from_a_run_file_and_is_gone_once_fixed(shell, backen
     for words, cause in {
         (run_file, "--out", folder): "is there already",
         (run_file, "--op", "mla_decode"): "no such failure",
+        ("--timeout", "inf"): "--timeout must be",
         ("--backend", "torch"): "one each of",
         ("--backend=torch", "--op=gated_norm", "--check=compile", "--case=pad=1"): "no single call",
         ("--backend=torch", "--op=gated_norm", "--check=values", "--case=pad=1"): "passes here",
@@ -99,3 +102,11 @@ def test_other_kinds_of_failure_show_and_are_gone_once_fixed(name, shown, tmp_pa
     fixed = run_alone(tmp_path, absent=("pytest",))
     # A sampler that is put right draws other tokens.
     assert fixed.returncode == (3 if FAULTS[name].op == "rejection_sample" else 0), fixed.stdout
+
+
+@pytest.mark.parametrize("script", ["import not_copied", f"print({PLAYING!r}); exit(3)"])
+def test_a_script_that_cannot_start_or_decide_has_not_shown_the_failure(script, tmp_path, capsys):
+    (tmp_path / "repro.py").write_text(script)
+    with pytest.raises(typer.Exit):
+        _try_out(tmp_path, False, 60)
+    assert "does not show the failure" in capsys.readouterr().err

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from subprocess import PIPE, STDOUT
 
 import typer
 
@@ -18,6 +19,7 @@ from reports.results import Result, Status
 from reports.runfile import read_run
 from reports.textfile import UnreadableFile
 
+LONGEST_WAIT = 86_400  # seconds
 FAILURES = (Status.FAIL, Status.KNOWN, Status.CRASH, Status.TIMEOUT)
 # The others judge many runs, or ranks, or something else than what a call leaves in memory.
 OF_CALLS = (
@@ -39,6 +41,8 @@ def repro(context: typer.Context) -> None:
     options = parser.parse_args(context.args)
     out, seconds = options.out, options.timeout
     try:
+        if not 0 < seconds <= LONGEST_WAIT:
+            raise BadInput(f"--timeout must be above 0 and at most {LONGEST_WAIT} seconds.")
         if out.exists() and not (out.is_dir() and not any(out.iterdir())):
             raise BadInput(f"{out} is there already. Choose another --out.")
         if options.run_file:
@@ -46,8 +50,9 @@ def repro(context: typer.Context) -> None:
         _require_one_test(options)
         out.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=out.parent) as scratch:
-            _record(options, Path(scratch), seconds)
-            shutil.copytree(scratch, out, dirs_exist_ok=True)
+            (folder := Path(scratch, "repro")).mkdir()  # since `scratch` is for its owner alone
+            _record(options, folder, seconds)
+            shutil.copytree(folder, out, dirs_exist_ok=True)
     except (BadInput, UnreadableFile) as error:
         refuse(error)
     except OSError as error:
@@ -135,14 +140,16 @@ def _write(options: argparse.Namespace, folder: Path) -> None:
 
 
 def _try_out(folder: Path, emulate: bool, seconds: float) -> None:
+    from harness.repro.player import PLAYING, RIGHT, UNDECIDED
+
     command = [sys.executable, "-B", "repro.py", *["--emulate"] * emulate]
     typer.echo(f"Wrote {folder}. In it, `{shlex.join(['python', *command[2:]])}` gives:")
     try:
-        code = subprocess.run(command, cwd=folder, timeout=seconds).returncode
-    except subprocess.TimeoutExpired:
-        typer.echo(f"No answer in {seconds:g} s.")
-        return
-    if code < 0:
-        typer.echo(f"Killed by signal {-code}.")
-    if code == 0:
+        done = subprocess.run(command, cwd=folder, timeout=seconds, stdout=PIPE, stderr=STDOUT)
+        code, output = done.returncode, done.stdout
+        ending = f"Killed by signal {-code}.\n" if code < 0 else ""
+    except subprocess.TimeoutExpired as expired:
+        code, output, ending = None, expired.stdout or b"", f"No answer in {seconds:g} s.\n"
+    typer.echo(output.decode(errors="replace") + ending, nl=False)
+    if code in (RIGHT, UNDECIDED) or PLAYING.encode() not in output:
         refuse("the script does not show the failure, so pass on the Repro line in failure.txt.")

@@ -24,6 +24,7 @@ from harness.probes.traffic import Traffic
 
 CALLS, TENSORS = "calls.json", "tensors.safetensors"
 RIGHT, WRONG, UNDECIDED = 0, 1, 3
+PLAYING = "Making the calls."  # A script that fails before it says so has shown nothing.
 
 
 def start(name: str, arch: str) -> Platform:
@@ -33,7 +34,7 @@ def start(name: str, arch: str) -> Platform:
         platform = choose(name, None if name == "npu" else arch, emulate=True)
     if platform.on_host:
         emulation.install(platform.name, platform.arch)
-    print(f"On {platform.device_name}")
+    print(f"On {platform.device_name}", flush=True)
     return platform
 
 
@@ -58,6 +59,7 @@ class Player:
 
     def play(self, kernel: Callable[..., object]) -> int:
         """Returns the exit code. Whatever the kernel raises is left to show its traceback."""
+        print(PLAYING, flush=True)
         verdict = RIGHT
         for number, call in enumerate(self.calls, start=1):
             prefix = f"call{number}."
