@@ -1,6 +1,7 @@
 """Keep what a backend does to its process from the oracle, and from other backends."""
 
 import ctypes
+import multiprocessing
 import os
 import signal
 import sys
@@ -38,6 +39,10 @@ _GLOBALS: dict[str, tuple[Callable[[], Any], Callable[[Any], object]]] = {
     "autocast": (
         partial(torch.is_autocast_enabled, "cpu"),
         partial(torch.set_autocast_enabled, "cpu"),
+    ),
+    "autocast on a GPU": (
+        partial(torch.is_autocast_enabled, "cuda"),
+        partial(torch.set_autocast_enabled, "cuda"),
     ),
     "determinism": (torch.get_deterministic_debug_mode, torch.set_deterministic_debug_mode),
     "denormals": (lambda: sys.float_info.min / 2 == 0, torch.set_flush_denormal),
@@ -80,3 +85,5 @@ def die_with_parent() -> None:
     """For a worker, which a hung kernel could keep alive after its run was killed."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    if (parent := multiprocessing.parent_process()) and not parent.is_alive():
+        os._exit(1)  # It was killed while this process was still importing.

@@ -20,9 +20,9 @@ from reports.runfile import read_run
 RUN = [sys.executable, "-P", "-m", "harness", "run", "--op", "gated_norm", "--check", "values"]
 
 
-def start(folder, *words, **options):
+def start(folder, *words, command=RUN, **options):
     return subprocess.Popen(
-        [*RUN, *map(str, words)], cwd=folder, env=CLEAN_ENV, text=True, start_new_session=True,
+        [*command, *map(str, words)], cwd=folder, env=CLEAN_ENV, text=True, start_new_session=True,
         stdout=subprocess.PIPE, stderr=subprocess.STDOUT, **options,
     )  # fmt: skip
 
@@ -55,6 +55,24 @@ def test_a_stopped_run_leaves_a_readable_file_and_no_process(how, code, backend_
     wait_until(lambda: has_ended(int(note.read_text())))
     stored = read_run(file)
     assert (len(stored.results), stored.finished, stored.damage) == (2, False, [])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize(("how", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+def test_faults_that_are_stopped_while_a_worker_starts_leave_no_process(how, code, tmp_path):
+    run = start(tmp_path, command=[*RUN[:4], "faults", "causal_block"])
+
+    def workers():
+        children = Path(f"/proc/{run.pid}/task/{run.pid}/children").read_text().split()
+        return [pid for pid in children if "torch" in Path(f"/proc/{pid}/maps").read_text()
+                and "spawn_main" in Path(f"/proc/{pid}/cmdline").read_text()]  # fmt: skip
+
+    wait_until(workers)
+    (worker,) = workers()
+    (os.killpg if how == signal.SIGINT else os.kill)(run.pid, how)
+    output = run.communicate(timeout=60)[0]
+    assert (run.returncode, "Traceback" in output) == (code, False), output
+    wait_until(lambda: has_ended(worker))
 
 
 def test_two_runs_into_one_folder_each_keep_their_file(tmp_path):
@@ -99,7 +117,8 @@ MEDDLING = (
     "torch.set_default_dtype(torch.float16); torch.set_num_threads(3); torch.manual_seed(1); "
     "torch.set_flush_denormal(True); torch.set_float32_matmul_precision('medium'); "
     "torch.use_deterministic_algorithms(True); torch.set_grad_enabled(False); "
-    "torch.set_default_device('meta'); torch.set_autocast_enabled('cpu', True)"
+    "torch.set_default_device('meta'); torch.set_autocast_enabled('cpu', True); "
+    "torch.set_autocast_enabled('cuda', True)"
 )
 
 
@@ -107,7 +126,7 @@ def settings():
     return (
         torch.ones(1).dtype, torch.ones(1).device, torch.get_num_threads(), sys.float_info.min / 2,
         torch.get_float32_matmul_precision(), torch.are_deterministic_algorithms_enabled(),
-        torch.is_grad_enabled(), torch.is_autocast_enabled("cpu"),
+        torch.is_grad_enabled(), *map(torch.is_autocast_enabled, ["cpu", "cuda"]),
     )  # fmt: skip
 
 

@@ -1,6 +1,7 @@
 """`harness faults`: which check catches which planted fault, beside the test that engines have."""
 
 import os
+import signal
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -74,7 +75,7 @@ def _tried(
     names: Sequence[str], seed: int, every_check: bool, workers: int | None
 ) -> Iterator[Result]:
     import multiprocessing
-    from concurrent.futures import ProcessPoolExecutor
+    from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 
     from harness.faults.trial import try_fault
     from harness.isolation import die_with_parent
@@ -83,10 +84,22 @@ def _tried(
     count = min(workers or os.cpu_count() or 1, len(names))
     pool = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), die_with_parent)
     try:
+        # The workers inherit the mask, so that Ctrl-C is heard here alone.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        try:
+            tried = pool.map(partial(try_fault, seed=seed, every_check=every_check), names)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         with progress_bar("Planted faults", len(names)) as advance:
-            for results in pool.map(partial(try_fault, seed=seed, every_check=every_check), names):
+            for results in tried:
                 yield from results
                 advance()
+    except BrokenExecutor:
+        raise BadInput("a worker was killed, perhaps for lack of memory. Lower -n.") from None
+    except KeyboardInterrupt:
+        for worker in multiprocessing.active_children():
+            worker.kill()
+        raise
     finally:
         pool.shutdown(cancel_futures=True)
 

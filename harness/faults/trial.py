@@ -18,6 +18,7 @@ from harness.faults import FAULTS
 from harness.faults.baseline import assert_close, usual_inputs
 from harness.faults.fault import Fault, Slip
 from harness.faults.slips import SLIPS
+from harness.isolation import die_with_parent
 from harness.judge import Job, judge
 from harness.ops import TESTED
 from harness.ops.worker import WORKER
@@ -95,7 +96,9 @@ def _in_tests(slip: Slip) -> Result:
     result = Result(slip.op, "tests", PREFIX + slip.name, CASE, Status.UNSUPPORTED)
     if not (SUITES.parent / slip.test.partition("::")[0]).exists():
         return replace(result, message="It takes a checkout, which has tests/.")
-    done = subprocess.run(command, cwd=SUITES.parent, capture_output=True, text=True)
+    done = subprocess.run(
+        command, cwd=SUITES.parent, capture_output=True, text=True, preexec_fn=die_with_parent
+    )
     status = {0: Status.PASS, PYTEST_FAILED: Status.FAIL}.get(done.returncode, Status.ERROR)
     if status is Status.FAIL and f"FAILED {slip.test}" not in done.stdout:
         status = Status.ERROR
