@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from enum import Enum
+from itertools import groupby
 
 from reports.archive import CODES, STATUSES, Key, Log, Sheet, grouped
-from reports.metrics import describe_change, relative_change
+from reports.metrics import METRICS, describe_change, relative_change
 from reports.nights import ONE_NIGHT, Night
 from reports.results import Result, Status, check_order
 from reports.series import Series, Shift
@@ -117,6 +118,8 @@ def kind_of(was: Status | None, now: Status) -> Kind | None:
         return Kind.NEVER_PASSED if was is None else None if was.fails_run else Kind.FAILURES
     if was is None or was is Status.UNSUPPORTED or Status.INCONCLUSIVE in (was, now):
         return None
+    if now is Status.KNOWN and was.fails_run:
+        return None  # Somebody has looked at it, and listed it.
     return Kind.FIXES if now is Status.PASS else Kind.LOST_COVERAGE
 
 
@@ -153,7 +156,7 @@ def metric_changes(series: Series, accepted: Sequence[str]) -> Iterator[Change]:
 class Story:
     """Changes that most likely have one cause: of one kernel, between the same two commits."""
 
-    changes: list[Change]  # the largest first
+    changes: list[Change]  # by metric, and then the largest first
 
     @property
     def lead(self) -> Change:
@@ -164,20 +167,34 @@ class Story:
         return "; ".join(sorted({change.where for change in self.changes}))
 
     @property
+    def sign(self) -> str:
+        """A step's points the way that it went, since acceptance may do so for better or worse."""
+        kind, shift = self.lead.kind, self.lead.shift
+        if shift is None or kind is Kind.UNCONFIRMED:
+            return kind.sign
+        return "▲" if shift.after > shift.before else "▼"
+
+    @property
     def headline(self) -> str:
         lead, count = self.lead, len(self.changes)
         if lead.series:
-            return f"{lead.what}, {lead.figures}" + f", and in {count - 1} more" * (count > 1)
+            what = lead.what if lead.where == self.where else f"{lead.what} on {lead.where}"
+            return f"{what}, {lead.figures}" + f", and {count - 1} more series" * (count > 1)
         checks = sorted({change.key.check for change in self.changes}, key=check_order)
         counts = Counter(change.what for change in self.changes)
         return f"{', '.join(f'{n} {what}' for what, n in counts.items())} in {', '.join(checks)}"
 
     @property
+    def illustrations(self) -> list[Series]:
+        """The largest change in each metric, and then the rest."""
+        series = [change.series for change in self.changes if change.series]
+        firsts = [next(group) for _, group in groupby(series, lambda s: s.trend.metric)]
+        return list(dict.fromkeys(firsts + series))
+
+    @property
     def versions(self) -> list[str]:
         sides = {(c.before, c.after) for c in self.changes if c.before}
-        return sorted(
-            {update for before, after in sides for update in after.versions_since(before)}
-        )
+        return sorted({update for a, b in sides for update in b.versions_since(a)})
 
     @property
     def is_new(self) -> bool:
@@ -189,7 +206,7 @@ def stories_of(changes: list[Change]) -> dict[Kind, list[Story]]:
     groups: dict[Kind, dict[object, list[Change]]] = {kind: defaultdict(list) for kind in Kind}
     for c in sorted(changes, key=_weight):
         commits = (c.before and c.before.run.commit, c.after.run.commit or c.after.started.date())
-        groups[c.kind][c.key.backend, c.key.op, c.series and c.what, commits].append(c)
+        groups[c.kind][c.key.backend, c.key.op, c.series is None, commits].append(c)
     return {
         kind: sorted(map(Story, own.values()), key=lambda s: -s.lead.after.started.toordinal())
         for kind, own in groups.items()
@@ -199,4 +216,5 @@ def stories_of(changes: list[Change]) -> dict[Kind, list[Story]]:
 
 def _weight(change: Change) -> tuple[object, ...]:
     size = math.inf if change.ratio is None else abs(change.ratio)
-    return -size, check_order(change.key.check), len(change.key.case), change.key
+    metric = METRICS.index(change.series.trend.metric) if change.series else 0
+    return metric, -size, check_order(change.key.check), len(change.key.case), change.key

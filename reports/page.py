@@ -1,25 +1,27 @@
 """The report as one HTML page that needs no network."""
 
 from datetime import date, timedelta
+from functools import cache
 
 import jinja2
 
 from reports import faults
-from reports.acceptance import INGEST, SWEEP, Acceptance
+from reports.acceptance import INGEST, SWEEP
 from reports.archive import STATUSES, Log
 from reports.changes import Kind
 from reports.floors import floor_charts, timings
 from reports.matrix import LONGEST_MESSAGE, Matrix
-from reports.metrics import SECONDS
+from reports.metrics import SECONDS, number
 from reports.packing import pack
 from reports.results import SIGNS, Status, tally
 from reports.review import Review
-from reports.sweeps import rate_charts, sweeps_in
+from reports.sweeps import acceptance_of, rate_charts, sweeps_in
 
 DAYS = 21  # in each machine's calendar
 
 
-def render(review: Review, matrix: Matrix) -> str:
+@cache
+def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("reports"),
         autoescape=True,
@@ -28,7 +30,11 @@ def render(review: Review, matrix: Matrix) -> str:
         lstrip_blocks=True,
     )
     environment.globals |= {"signs": SIGNS, "tally": tally, "longest_message": LONGEST_MESSAGE}
-    return environment.get_template("report.html").render(
+    return environment.get_template("report.html")
+
+
+def render(review: Review, matrix: Matrix) -> str:
+    return _template().render(
         review=review,
         matrix=matrix,
         machines=[_Machine(review, log) for log in review.logs],
@@ -37,6 +43,7 @@ def render(review: Review, matrix: Matrix) -> str:
         baseline=faults.BASELINE,
         kinds=list(Kind),
         seconds=SECONDS.show,
+        number=number,
         place_of={series: k for k, series in enumerate(review.series)},
         packed=pack(review.logs, review.series),
     )
@@ -56,7 +63,7 @@ class _Machine:
         self.served = [
             (result, found, rate_charts({result.backend: found}, emulated))
             for result in results
-            if result.check == INGEST and (found := Acceptance.of(result.metrics))
+            if result.check == INGEST and (found := acceptance_of(result))
         ]
 
 

@@ -8,12 +8,17 @@ from statistics import fmean
 
 from reports.acceptance import Acceptance, Estimate
 from reports.charts import Line, LineChart, Pen
+from reports.metrics import number
 from reports.results import Result
 
 ORACLE = "oracle"
 MOST_LINES = 6  # in a chart, unless there are more backends than that
 
 Setting = tuple[tuple[str, str], ...]  # each axis with its value
+
+
+def acceptance_of(result: Result) -> Acceptance | None:
+    return Acceptance.of({name: number(result.metrics, name) for name in result.metrics})
 
 
 def setting_of(case: str) -> Setting:
@@ -39,7 +44,7 @@ class Sweep:
     """The results of one machine that have the same axes."""
 
     def __init__(self, results: list[Result], emulated: bool) -> None:
-        self.emulated = emulated or any(result.emulated for result in results)
+        self._machine_is_emulated = emulated
         names = {result.backend for result in results}
         self.backends = sorted(names, key=lambda name: (name != ORACLE, name))
         self.results: dict[Setting, dict[str, Result]] = defaultdict(dict)
@@ -49,7 +54,7 @@ class Sweep:
             values = dict(setting_of(result.case))
             setting = tuple((axis, values[axis]) for axis in self.axes)
             self.results[setting][result.backend] = result
-            if acceptance := Acceptance.of(result.metrics):
+            if acceptance := acceptance_of(result):
                 self.measured[setting][result.backend] = acceptance
         self.base = self._base()
 
@@ -72,7 +77,13 @@ class Sweep:
 
     def rate_charts(self) -> list[LineChart]:
         found = self.measured.get(self.base, {})
-        return rate_charts({name: found.get(name) for name in self.backends}, self.emulated)
+        sources = {name: found.get(name) for name in self.backends}
+        return rate_charts(sources, self._is_emulated([self.base]))
+
+    def _is_emulated(self, settings: list[Setting]) -> bool:
+        """On the cpu platform only some points are, such as those that replay a graph."""
+        results = (result for setting in settings for result in self.results[setting].values())
+        return self._machine_is_emulated or any(result.emulated for result in results)
 
     def _base(self) -> Setting:
         """The point that most lines go through. In a grid, the first with the most positions."""
@@ -113,8 +124,9 @@ class Sweep:
                 label = ", ".join(filter(None, [backend, self.departure(rest)]))
                 lines += [Line(Pen(label, ink, dash), points)] if points else []
         hidden = len(means) - len(shown)
+        emulated = self._is_emulated([s for s in self.measured if _without(s, axis) in shown])
         return LineChart(
-            f"Accepted length by {axis}", axis, lines, self.emulated,
+            f"Accepted length by {axis}", axis, lines, emulated,
             ticks={x: value for value, x in scale.places.items()},
             joined=scale.is_numeric, log_x=scale.is_log, y_range=y_range,
             note=f"{hidden} more settings of the other axes are in the table." if hidden else "",
@@ -132,7 +144,11 @@ class _Scale:
         try:
             numbers = {value: float(value) for value in sorted(values, key=float)}
         except ValueError:
-            return cls({value: k for k, value in enumerate(dict.fromkeys(values))})
+            # Whole numbers come first, as 2 and 8 do before `all`.
+            ordered = sorted(
+                dict.fromkeys(values), key=lambda x: float(x) if x.isdecimal() else math.inf
+            )
+            return cls({value: k for k, value in enumerate(ordered)})
         least, most = min(numbers.values()), max(numbers.values())
         if not all(map(math.isfinite, numbers.values())):
             return cls({value: k for k, value in enumerate(numbers)})
@@ -163,7 +179,7 @@ def rate_charts(sources: Mapping[str, Acceptance | None], emulated: bool) -> lis
         by_position("Conditional rate", "conditional", "Of the rounds that reach the position."),
         LineChart(
             "Share accepted by confidence", "the confidence head's answer", calibrations, emulated,
-            y_range=shares, diagonal=True, note="A calibrated head is on the diagonal.",
+            diagonal=True, note="A calibrated head is on the dotted line.",
         ),
     ]  # fmt: skip
     return [chart for chart in charts if chart.lines]
