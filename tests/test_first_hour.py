@@ -46,7 +46,7 @@ def test_a_stride_bug_is_one_cause_with_its_line_and_is_gone_once_fixed(shell, t
     done = shell(*words, "--check=values", "-n", 0)
     failures = sum(result["status"] == "fail" for result in done.results)
     assert (done.code, failures > 5) == (1, True)
-    assert done.output.count("Repro:") <= 3
+    assert done.output.count("Repro:") == 2
     assert wrong in done.output
     assert re.search(rf"mine gated_norm +\. +{failures}\n", done.output)
     (tmp_path / "k.py").write_text(EXAMPLE.read_text())

@@ -126,6 +126,6 @@ class Trial:
         step = max(torch.finfo(self.dtype).eps, torch.finfo(torch.float16).eps)
         generator = torch.Generator().manual_seed(seed)
         return {
-            name: x.double() * (1 + step * (torch.rand(x.shape, generator=generator) - 0.5))
+            name: x.float() * (1 + step * (torch.rand(x.shape, generator=generator) - 0.5))
             for name, x in self.weights.items()
         }

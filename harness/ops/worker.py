@@ -1,6 +1,5 @@
 """The worker, which runs all of a backend's operations together. No backend implements it."""
 
-import math
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -34,8 +33,8 @@ class WorkerParams(Params):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not (self.temperature == 0 or 1e-3 <= self.temperature < math.inf):
-            raise BadInput("temperature must be 0, or from 0.001 on.")
+        if not (self.temperature == 0 or 1e-3 <= self.temperature <= 1e3):
+            raise BadInput("temperature must be 0, or from 0.001 to 1000.")
         if not (0 < self.top_p <= 1 and 0 <= self.threshold <= 1):
             raise BadInput("top_p must be above 0 and at most 1, and threshold from 0 to 1.")
 

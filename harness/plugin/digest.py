@@ -65,9 +65,17 @@ def _plainness(result: Result) -> tuple[object, ...]:
 
 
 def _cause(result: Result) -> tuple[object, ...]:
-    """A line of the backend's if one is blamed, or else the first argument that is wrong."""
+    """The backend's line, the first argument that is wrong, the exception, or just the check."""
     blamed = re.search(r" at (\S+:\d+) in ", result.message)
-    wrong = re.search(r"^(\w+)\S* (is|changed) ", result.message, re.MULTILINE)
-    words = re.sub(r"\(.*?\)|\d+", "", result.message.partition("\n")[0])
-    sign = blamed[1] if blamed else wrong.groups() if wrong else words
+    wrong = re.search(r"^(\w+)(?:\[.*?\])* (is|changed) ", result.message, re.MULTILINE)
+    exception = re.search(r"^\w+(Error|Exception)\b", result.message, re.MULTILINE)
+    sign = (
+        blamed[1]
+        if blamed
+        else wrong.groups()
+        if wrong
+        else exception[0]
+        if exception
+        else result.check
+    )
     return result.backend, result.op, result.status, result.kind, sign
