@@ -51,6 +51,7 @@ soak: vendors
 	done
 	$(MAKE) vendor-soak
 	$(SUITES) $(SCRATCH) --platform npu
+	rm -rf build/chain && $(BIN)/python -m benchmarks.chain build/chain
 	$(SUITES) $(SCRATCH) --platform rocm --level full
 	$(BIN)/pytest tests/test_install.py -q
 
