@@ -12,7 +12,7 @@ from reference.kernels.fp8 import FP8_TYPES
 from reference.sampling import noise
 
 WORTH_A_LOOP = 2**16  # elements in one turn. With fewer, calling the operators takes longer.
-KEYS = 256  # of the cache at a time
+KEYS = 512  # of the cache at a time
 
 
 def suits(tensor: Tensor, elements: int) -> bool:
@@ -24,10 +24,11 @@ def kda_recurrent(
     cu_seqlens: Tensor, state_indices: Tensor, num_accepted: Tensor, out: Tensor,
 ) -> None:  # fmt: skip
     """On activated inputs. A float32 state goes from slot to slot, with no copy between."""
-    decay, keys, strengths = decay[:, :, None], k[:, :, None], beta[:, :, None]
-    probes = torch.stack([k, q], dim=2)
     recalled = q.new_zeros(*v.shape[:2], 2, v.shape[2])  # S k and S q, before the update
-    deltas, spare = v[:, :, None] * strengths, q.new_empty(state.shape[1:])
+    deltas, spare = (v * beta)[:, :, None], q.new_empty(state.shape[1:])
+    # All the views at once, which is several times quicker than indexing for each.
+    columns = decay[:, :, None], torch.stack([k, q], dim=2), recalled, recalled[:, :, :1]
+    tokens = list(zip(*columns, deltas, -beta[:, :, None], k[:, :, None], strict=True))
     bounds = cu_seqlens.tolist()
     for n, (slots, accepted) in enumerate(
         zip(state_indices.tolist(), num_accepted.tolist(), strict=True)
@@ -37,10 +38,11 @@ def kda_recurrent(
             continue
         S = state[slots[accepted - 1]]
         for row, slot in zip(rows, slots, strict=False):
+            kept, probes, both, known, delta, forgotten, key = tokens[row]
             in_place = slot >= 0 and state.dtype == spare.dtype
-            S = torch.mul(S, decay[row], out=state[slot] if in_place else spare)
-            known = torch.bmm(probes[row], S.mT, out=recalled[row])[:, :1]
-            S.addcmul_(deltas[row].addcmul_(known, strengths[row], value=-1).mT, keys[row])
+            S = torch.mul(S, kept, out=state[slot] if in_place else spare)
+            torch.bmm(probes, S.mT, out=both)
+            S.addcmul_(delta.addcmul_(known, forgotten).mT, key)
             if slot >= 0 and not in_place:
                 state[slot] = S
     out.copy_(recalled[:, :, 1].addcmul_(deltas[:, :, 0], (k * q).sum(-1, keepdim=True)))

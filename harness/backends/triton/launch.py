@@ -45,8 +45,8 @@ class Tiles:
 
 
 _SM_90 = Tiles(
-    recurrent=Tile(16, warps=2),
-    chunk=Tile(32, 16, warps=2),
+    recurrent=Tile(32),
+    chunk=Tile(32, 32),
     scan=Tile(64, stages=2),
     conv=Tile(0, 128, warps=2),
     conv_prefill=Tile(32, 128),
