@@ -34,14 +34,15 @@ class Bench:
         session, step, stage = self.session, self.step, self.session.stage
         if session.implementation.capturable and not session.platform.on_host:
             (self.first,) = session.capture(step)
-            second = session.replay(step, "In a replay:")
+            last = session.replay(step, "In a replay:")
         else:
-            self.first = next(session.call(step))
-            second = next(session.call(step, "In a second call:"))
-        yield from (self.first, second)
+            last = self.first = next(session.call(step))
+            if not (session.platform.on_host and last.launches):  # The interpreter is never timed.
+                last = next(session.call(step, "In a second call:"))
+        yield from (self.first, last)
         if isinstance(stage, RepeatedStage):
             for repeat in stage.unlike_the_first(step.problem.defined):
-                other = replace(second, after=stage.read(repeat), when=f"In repeat {repeat}:")
+                other = replace(last, after=stage.read(repeat), when=f"In repeat {repeat}:")
                 session.record.count(other)
                 yield other
 
