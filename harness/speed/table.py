@@ -19,9 +19,8 @@ def speed_table(results: Iterable[Result]) -> Iterator[str]:
         times = [result.metrics["seconds"] for result in group if "seconds" in result.metrics]
         yield case
         for result in group:
-            words = (
-                _times(result.metrics, times) if "seconds" in result.metrics else _counts(result)
-            )
+            m = result.metrics
+            words = _times(m, times) if "seconds" in m else _counts(m)
             yield f"    {result.backend:{width}}  {words}"
 
 
@@ -36,8 +35,7 @@ def _times(metrics: Metrics, rivals: list[float]) -> str:
     return ", ".join(words)
 
 
-def _counts(result: Result) -> str:
-    m = result.metrics
+def _counts(m: Metrics) -> str:
     words: dict[str, Callable[[], str]] = {
         "launches": lambda: f"{m['launches']} launches, {m['torch_operators']} torch operators",
         "bytes_loaded": lambda: (
