@@ -1,5 +1,6 @@
-"""The calls that a device's graph makes of torch, against a mock."""
+"""The calls that a device's graph makes of torch, against a mock. No device has run them."""
 
+import gc
 from unittest import mock
 
 import pytest
@@ -33,3 +34,9 @@ def test_a_void_capture_is_ended_and_the_backends_own_error_is_the_one_raised(ru
     with pytest.raises(RuntimeError, match="not permitted"):
         DeviceGraph(runtime).capture(mock.Mock(side_effect=RuntimeError("not permitted")), [])
     runtime.CUDAGraph().capture_end.assert_called_once()
+
+
+def test_no_garbage_is_collected_during_a_capture(runtime):
+    enabled = []
+    DeviceGraph(runtime).capture(lambda: enabled.append(gc.isenabled()), [])
+    assert [*enabled, gc.isenabled()] == [False, True]

@@ -6,6 +6,7 @@ from harness.case import Case
 from harness.emulation.checker import Access, Checker
 from harness.ops import OPS
 from harness.platforms.platform import choose
+from harness.rules import wrong_values
 from harness.subject import Subject
 
 pytest.importorskip("triton")
@@ -29,6 +30,21 @@ def call(op, case):
 )
 def test_context_goes_in_with_one_launch_unless_the_layouts_differ(case, launches):
     assert call("mla_context_insert", case).launches == ["insert_kernel"] * launches
+
+
+@pytest.mark.parametrize(
+    ("op", "case"),
+    [
+        ("mla_decode", "lens=8+3,width=8,context=600+5,heads=9"),
+        ("mla_decode", "lens=8+3,width=8,context=600+5,heads=9,page=64,causal=false"),
+        ("sparse_attention", "heads=70,holes=true"),
+    ],
+)
+def test_the_wide_tiles_of_sm_90_are_right(op, case, monkeypatch):
+    from harness.backends.triton import launch
+
+    monkeypatch.setitem(launch._TILES, "hip", launch._TILES[90])
+    assert not [*wrong_values(call(op, f"{case},poison=nan"))]
 
 
 @pytest.mark.parametrize(("heads", "tiles"), [(4, 1), (5, 2)])

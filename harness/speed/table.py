@@ -37,9 +37,10 @@ def _times(metrics: Metrics, rivals: list[float]) -> str:
 
 def _counts(m: Metrics) -> str:
     words: dict[str, Callable[[], str]] = {
-        "launches": lambda: f"{m['launches']} launches, {m['torch_operators']} torch operators",
+        "launches": lambda: f"launches {m['launches']}, torch operators {m['torch_operators']}",
         "bytes_loaded": lambda: (
-            f"{_ratio(m['bytes_loaded'] + m['bytes_stored'], m['least_bytes'])} the least bytes"
+            f"its kernels move {_ratio(m['bytes_loaded'] + m['bytes_stored'], m['least_bytes'])} "
+            "the least bytes"
         ),
         "pool_bytes": lambda: f"{_ratio(m['pool_bytes'], m['least_pool_bytes'])} in its pools",
         "registers": lambda: f"{m['registers']} registers, {m['spilled_bytes']} bytes spilled",
