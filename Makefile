@@ -9,8 +9,10 @@ SUITES := $(BIN)/pytest suites/ --emulate
 SCRATCH := -q --results build/results
 OLDEST_TRITON := .venv/triton-oldest
 
-.PHONY: wheel-smoke
-.PHONY: run test install vendors lint vendor-smoke vendor-soak soak
+# The tests start hundreds of processes, each of which would compile the sources again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: run test install vendors lint wheel-smoke vendor-smoke vendor-soak soak
 
 run: install
 	$(SUITES) --platform rocm -q; status=$$?; $(BIN)/harness report && exit $$status

@@ -5,11 +5,11 @@ Run one with `--backend harness.faults:NAME`.
 
 from harness.backend import Backend
 from harness.errors import require_one_of
-from harness.faults import acceptance, attention, kda, model, sampling
+from harness.faults import acceptance, attention, caches, kda, model, sampling, window
 
 FAULTS = {
     fault.name: fault
-    for family in (kda, attention, sampling, model, acceptance)
+    for family in (kda, caches, attention, window, sampling, model, acceptance)
     for fault in family.FAULTS
 }
 
