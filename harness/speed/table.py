@@ -19,9 +19,8 @@ def speed_table(results: Iterable[Result]) -> Iterator[str]:
         times = [result.metrics["seconds"] for result in group if "seconds" in result.metrics]
         yield case
         for result in group:
-            words = (
-                _times(result.metrics, times) if "seconds" in result.metrics else _counts(result)
-            )
+            m = result.metrics
+            words = _times(m, times) if "seconds" in m else _counts(m)
             yield f"    {result.backend:{width}}  {words}"
 
 
@@ -36,12 +35,12 @@ def _times(metrics: Metrics, rivals: list[float]) -> str:
     return ", ".join(words)
 
 
-def _counts(result: Result) -> str:
-    m = result.metrics
+def _counts(m: Metrics) -> str:
     words: dict[str, Callable[[], str]] = {
-        "launches": lambda: f"{m['launches']} launches, {m['torch_operators']} torch operators",
+        "launches": lambda: f"launches {m['launches']}, torch operators {m['torch_operators']}",
         "bytes_loaded": lambda: (
-            f"{_ratio(m['bytes_loaded'] + m['bytes_stored'], m['least_bytes'])} the least bytes"
+            f"its kernels move {_ratio(m['bytes_loaded'] + m['bytes_stored'], m['least_bytes'])} "
+            "the least bytes"
         ),
         "pool_bytes": lambda: f"{_ratio(m['pool_bytes'], m['least_pool_bytes'])} in its pools",
         "registers": lambda: f"{m['registers']} registers, {m['spilled_bytes']} bytes spilled",
