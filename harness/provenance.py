@@ -21,6 +21,9 @@ _PACKAGES = (
     "numpy",
     "vllm",
     "fla-core",
+    "sglang",
+    "amd-aiter",
+    "vllm-ascend",
 )
 _DRIVER_FILES = {
     "cuda": Path("/proc/driver/nvidia/version"),

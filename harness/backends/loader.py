@@ -19,6 +19,7 @@ from harness.raised import describe
 
 ENTRY_POINTS = "dspark_conformance.backends"
 _TRITON = {"triton": "pip install triton"}
+_GPUS = ("cuda", "rocm")
 
 
 @dataclass(frozen=True)
@@ -28,21 +29,52 @@ class BuiltIn:
     platforms: tuple[str, ...] = PLATFORMS
     default_on: tuple[str, ...] = ()
     source: str | None = None  # in `harness.backends`, if it is not `NAME:backend`
+    needs_device: bool = False
+
+
+def _vendor(*modules: str) -> dict[str, str]:
+    return _TRITON | dict.fromkeys(modules, "make vendors")
+
+
+def _compiled(whose: str, package: str, platforms: tuple[str, ...]) -> BuiltIn:
+    return BuiltIn(
+        f"{whose} compiled operators. Not yet run: they need a device",
+        _vendor(package),
+        platforms,
+        source=f"{package}.compiled:backend",
+        needs_device=True,
+    )
 
 
 BUILT_IN = {
     "torch": BuiltIn("batched PyTorch", default_on=PLATFORMS),
     "triton": BuiltIn("our Triton kernels", _TRITON, default_on=("cuda", "rocm", "npu")),
-    "vllm": BuiltIn("vLLM's kernels", _TRITON | {"vllm": "make vendors"}, ("cuda", "rocm")),
+    "vllm": BuiltIn("vLLM's kernels", _vendor("vllm"), _GPUS),
     "vllm-v2": BuiltIn(
-        "the rejection sampler of vLLM's second model runner",
-        _TRITON | {"vllm": "make vendors"},
-        ("cuda", "rocm"),
+        "the samplers of vLLM's second model runner",
+        _vendor("vllm"),
+        _GPUS,
         source="vllm:second_runner",
     ),
-    "fla": BuiltIn(
-        "flash-linear-attention's kernels", _TRITON | {"fla": "make vendors"}, ("cuda", "rocm")
+    "fla": BuiltIn("flash-linear-attention's kernels", _vendor("fla"), _GPUS),
+    "sglang": BuiltIn("SGLang's kernels", _vendor("sglang", "msgspec"), _GPUS),
+    "sglang-fp8": BuiltIn(
+        "SGLang's MLA decode on an fp8 cache, which computes in fp8",
+        _vendor("sglang", "msgspec"),
+        _GPUS,
+        source="sglang:in_fp8",
     ),
+    "aiter": BuiltIn("AMD's AITER, in Triton", _vendor("aiter"), ("rocm",)),
+    "vllm-ascend": BuiltIn(
+        "the kernels of vLLM's Ascend plugin",
+        _vendor("vllm", "vllm_ascend"),
+        ("npu",),
+        source="vllm_ascend:backend",
+    ),
+    "vllm-compiled": _compiled("vLLM's", "vllm", _GPUS),
+    "sglang-compiled": _compiled("SGLang's", "sglang", ("cuda",)),
+    "aiter-compiled": _compiled("AITER's", "aiter", ("rocm",)),
+    "vllm-ascend-compiled": _compiled("Ascend's", "vllm_ascend", ("npu",)),
 }
 
 
@@ -115,6 +147,11 @@ def _require_available(name: str, platform: str) -> None:
             raise Unavailable(f"backend {name!r} needs {module}, which is missing. Run `{remedy}`.")
     if platform not in BUILT_IN[name].platforms:
         raise OtherPlatform(name, list(BUILT_IN[name].platforms))
+    if BUILT_IN[name].needs_device:
+        from harness.backends.vendor import EMULATED  # late, since it imports Triton
+
+        if EMULATED:
+            raise Unavailable(f"backend {name!r} is compiled code, which cannot be emulated.")
 
 
 def _import_module(name: str) -> ModuleType:
