@@ -44,6 +44,13 @@ def test_a_right_kernel_is_timed_and_a_wrong_one_is_not(run_suites, backend_file
     assert run.output.count("of the floor") == 1
 
 
+def test_a_backend_is_timed_with_its_own_global_settings(run_suites, backend_file):
+    file = backend_file("assert not torch.is_grad_enabled()", top="torch.set_grad_enabled(False)")
+    (result,) = run_suites(*NORM, "--backend", file).results
+    assert result["status"] == "pass", result["message"]
+    assert "seconds" in result["metrics"]
+
+
 def test_workers_are_refused(run_suites):
     run = run_suites(*NORM, "-n", "2")
     assert run.code == pytest.ExitCode.USAGE_ERROR

@@ -9,6 +9,7 @@ import torch
 
 from harness.call import Call
 from harness.errors import Inconclusive
+from harness.isolation import own_settings
 from harness.op import list_of
 from harness.session import Session
 from harness.speed import ceilings
@@ -84,18 +85,19 @@ class Bench:
                 tensor.copy_(original)
 
         work = session.work(self.step, tensors)
-        rounds = int(SECONDS_OF_ROUNDS / max(seconds_of(work, device), 1e-6))
-        benchmark.group = f"{session.op.name} {session.case.id}"
-        benchmark.pedantic(
-            partial(STOPWATCH.run, work, device),
-            setup=restore,
-            rounds=min(max(rounds, FEWEST_ROUNDS), MOST_ROUNDS),
-        )
+        with own_settings(session.backend._settings):
+            rounds = int(SECONDS_OF_ROUNDS / max(seconds_of(work, device), 1e-6))
+            benchmark.group = f"{session.op.name} {session.case.id}"
+            benchmark.pedantic(
+                partial(STOPWATCH.run, work, device),
+                setup=restore,
+                rounds=min(max(rounds, FEWEST_ROUNDS), MOST_ROUNDS),
+            )
+            restore()
+            traced = seconds_by_kernel(work, device) if self.first.launches else {}
         stats, floor = benchmark.stats.stats, self._floor()
         times = {"seconds": stats.median, "spread": stats.iqr / stats.median, **floor}
         times["floor_share"] = floor["floor_seconds"] / stats.median
-        restore()
-        traced = seconds_by_kernel(work, device) if self.first.launches else {}
         own = {f"{name}.seconds": traced[name] for name in self.first.launches if name in traced}
         return times | own | ({"kernel_seconds": sum(own.values())} if own else {})
 
