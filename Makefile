@@ -38,7 +38,7 @@ lint: install
 	$(BIN)/lint-imports
 
 vendor-smoke: vendors
-	$(BIN)/pytest tests -q -m vendor
+	$(BIN)/pytest tests -q -n auto -m vendor
 
 # Each platform leaves out the adapters that are for another.
 vendor-soak: vendors

@@ -8,18 +8,12 @@ from pathlib import Path
 
 import pytest
 import torch
+from environment import CLEAN_ENV, ROOT
 from hypothesis import settings
 
 from harness import emulation
 from harness.options import add_options
 from harness.plan import make_plan
-
-ROOT = Path(__file__).parent.parent
-CLEAN_ENV = {
-    name: value
-    for name, value in os.environ.items()
-    if name != "TRITON_INTERPRET" and not name.startswith("PYTEST_")
-}
 
 torch.set_num_threads(1)  # The workers already fill the cores.
 emulation.install("rocm", "gfx942")

@@ -53,7 +53,7 @@ def test_the_docs_account_for_all_96_public_reports():
 def test_the_command_prints_the_matrix_and_its_run_file_reaches_the_report(shell, tmp_path):
     done = shell("harness", "faults", "stale_context", "views_of_a_streaming_buffer_kept", "-n", 1)
     assert done.code == 0, done.output
-    assert re.search(r"draft_step stale_context +X  \.\n", done.output)
+    assert re.search(r"draft_step stale_context +X  X\n", done.output)
     assert "From 1 public reports: The suites caught 1 of 1" in done.output
     assert shell("harness", "report").code == 0
     assert "stale_context" in (tmp_path / "results" / "report.html").read_text()

@@ -8,8 +8,8 @@ import sys
 from pathlib import Path
 
 import pytest
+from environment import CLEAN_ENV
 
-from conftest import CLEAN_ENV
 from harness.case import Case
 from harness.checks import load_check
 from harness.cli.starting import starter

@@ -5,8 +5,7 @@ import subprocess
 import sys
 
 import pytest
-
-from conftest import CLEAN_ENV, ROOT
+from environment import CLEAN_ENV, ROOT
 
 pytestmark = pytest.mark.install
 ENV = {name: value for name, value in CLEAN_ENV.items() if name != "PYTHONPATH"} | {

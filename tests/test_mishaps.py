@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 import torch
+from environment import CLEAN_ENV
 
-from conftest import CLEAN_ENV
 from harness.checks import load_check
 from harness.errors import BadInput
 from harness.judge import Job, judge

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 import typer
+from environment import CLEAN_ENV
 
-from conftest import CLEAN_ENV
 from harness.cli.repro import _parser, _try_out
 from harness.faults import FAULTS
 from harness.faults.trial import try_fault
