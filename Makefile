@@ -65,7 +65,7 @@ soak: vendors
 	touch $@
 
 .venv/.vendors: .venv/.installed requirements/vendors.txt
-	$(PIP) --no-deps -r requirements/vendors.txt
+	$(PIP) --no-deps --no-compile -r requirements/vendors.txt
 	touch $@
 
 $(OLDEST_TRITON)/.installed: requirements/triton-oldest.txt | .venv/.installed
