@@ -1,6 +1,7 @@
 import argparse
 import json
 import os
+import signal
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ from harness import emulation
 from harness.options import add_options
 from harness.plan import make_plan
 
+# A job in the background ignores Ctrl-C, and so would the processes that the tests start.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 torch.set_num_threads(1)  # The workers already fill the cores.
 emulation.install("rocm", "gfx942")
 settings.register_profile("tests", derandomize=True, database=None, deadline=None, max_examples=40)

@@ -17,7 +17,7 @@ from harness.judge import Job, judge
 from harness.ops import OPS
 from reports.runfile import read_run
 
-RUN = [sys.executable, "-P", "-m", "harness", "run", "--op", "gated_norm", "--check", "values"]
+RUN = [sys.executable, "-BP", "-m", "harness", "run", "--op", "gated_norm", "--check", "values"]
 
 
 def start(folder, *words, command=RUN, **options):
