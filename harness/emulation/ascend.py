@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 from unittest.mock import patch
 
 import triton.language as tl
+from triton.language.semantic import TritonSemantic
 from triton.runtime.interpreter import TensorHandle
 
 from harness.emulation.language import builder, semantic
@@ -31,7 +32,8 @@ def switch(*, on: bool) -> None:
     }
     _patches.enter_context(patch.multiple(tl, create=True, **added))
     _patches.enter_context(patch.object(tl.core, "validate_block_shape", math.prod))
-    _patches.enter_context(patch.object(semantic, "arange", _arange))
+    # On the class, since Triton 3.6 makes an instance for each function that it patches.
+    _patches.enter_context(patch.object(TritonSemantic, "arange", staticmethod(_arange)))
 
 
 def _arange(start: int, end: int) -> tl.tensor:
