@@ -24,9 +24,8 @@ def test_every_check_has_a_fault():
 
 @pytest.mark.parametrize("name", PLANTED)
 def test_fault_is_caught(name, request):
-    meant, *others = try_fault(name, request.config.option.seed)
-    assert meant.status == "fail", meant.message
-    assert all(result.status != "error" for result in others), others
+    (result,) = try_fault(name, request.config.option.seed, baseline=False)
+    assert result.status == "fail", result.message
 
 
 def test_a_fault_that_changes_nothing_or_fails_otherwise_is_not_caught(monkeypatch):

@@ -34,7 +34,9 @@ PYTEST_FAILED = 1
 _ORDER = [Status.ERROR, Status.FAIL, Status.PASS, Status.INCONCLUSIVE, Status.UNSUPPORTED]
 
 
-def try_fault(name: str, seed: int, every_check: bool = False) -> list[Result]:
+def try_fault(
+    name: str, seed: int, every_check: bool = False, baseline: bool = True
+) -> list[Result]:
     """A result for each check, which is a failure if the check caught the fault."""
     fault = PLANTED[name]
     if isinstance(fault, Slip):
@@ -49,7 +51,7 @@ def try_fault(name: str, seed: int, every_check: bool = False) -> list[Result]:
             raise
         why = "They take Triton."
         return [Result(fault.op, fault.check, PREFIX + name, CASE, Status.UNSUPPORTED, why)]
-    checks = dict.fromkeys([fault.check, BASELINE, *(plan.checks if every_check else [])])
+    checks = dict.fromkeys([fault.check, *[BASELINE] * baseline, *plan.checks * every_check])
     return [
         replace(found, op=fault.op, backend=PREFIX + name, case=CASE, metrics={})
         for check in checks
