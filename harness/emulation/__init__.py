@@ -40,4 +40,5 @@ def install(platform: str, arch: str) -> None:
         libdevice.install()
         launch.install()
     chip.pretend(platform, arch)
+    shortcuts.forget()
     _installed_for = (platform, arch)

@@ -74,6 +74,10 @@ class Arithmetic(InterpreterBuilder):
         total = widened(acc.data)
         return _like(acc, left.astype(total.dtype) @ right.astype(total.dtype) + total)
 
+    def create_fold(self, x: TensorHandle, fold: Callable[[Array], Any], to: Any) -> TensorHandle:
+        """A reduction or scan. Triton's own builder has no instruction for one."""
+        return TensorHandle(np.array(fold(widened(x.data)), ndmin=1).astype(numpy_type(to)), to)
+
     def create_dot_scaled(self, *_: Any) -> TensorHandle:
         raise CannotEmulate("tl.dot_scaled")
 

@@ -35,6 +35,7 @@ class Builder(Arithmetic):
     # turns them into ordinary loads and stores.
     has_tma = False
     hidden: HiddenStores | None = None
+    draft: Any = None  # the recipe that is being written, if any
 
     def create_masked_load(
         self, ptrs: TensorHandle, mask: Any, other: TensorHandle | None, *_: Any, **__: Any

@@ -5,6 +5,7 @@ for good, which is several times faster, and keeps aliases such as `exp = tl.exp
 """
 
 import ast
+import inspect
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial, reduce
@@ -19,12 +20,17 @@ from triton.runtime import interpreter
 from triton.runtime.interpreter import TensorHandle
 
 from harness.emulation.builder import Builder
-from harness.emulation.numerics import numpy_type, widened
+from harness.emulation.numerics import Array, numpy_type
 from harness.emulation.source import is_machinery
 from harness.errors import CannotEmulate
 
 builder = Builder()
 semantic = TritonSemantic(builder)
+BUILTINS = [
+    (owner, name)
+    for owner in (tl, tl.core, tl.math, tl.tensor)
+    for name, _ in inspect.getmembers(owner, tl.core.is_builtin)
+]
 
 
 def install() -> None:
@@ -32,7 +38,6 @@ def install() -> None:
     interpreter.interpreter_semantic = semantic
     interpreter._get_np_dtype = numpy_type
     interpreter._patch_lang(install)
-    interpreter.InterpretedFunction.__call__ = _call_nested
     interpreter.FunctionRewriter.ast_transformer = _Transformer()
     interpreter.ReduceOps.sum = _sum
     interpreter.ReduceOps.min_max = _min_max
@@ -48,10 +53,6 @@ def install() -> None:
 
 def scalar(value: float, dtype: Any) -> tl.tensor:
     return tl.tensor(TensorHandle(np.array([value]).astype(numpy_type(dtype)), dtype), dtype)
-
-
-def _call_nested(self: Any, *args: Any, **kwargs: Any) -> Any:
-    return self.rewrite()(*args, **kwargs)
 
 
 def _rewriting(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -162,19 +163,27 @@ def _call(name: str, args: list[ast.expr], at: ast.AST) -> ast.expr:
 
 
 def _sum(self: Any, x: tl.tensor) -> tl.tensor:
-    return self.to_tensor(widened(x.handle.data).sum(self.axis, keepdims=self.keep_dims), x.dtype)
+    return _folded(x, partial(np.add.reduce, axis=self.axis, keepdims=self.keep_dims), x.dtype)
 
 
 def _cumsum(self: Any, x: tl.tensor) -> list[tl.tensor]:
-    return [self.to_tensor(widened(x.handle.data).cumsum(self.axis), x.dtype)]
+    return [_folded(x, partial(np.cumsum, axis=self.axis), x.dtype)]
 
 
 def _min_max(self: Any, x: tl.tensor, val_reduce_op: Any, idx_reduce_op: Any = None) -> Any:
     """NaN is passed over. A chip's index in a row with NaN depends on its order of reduction."""
-    data = widened(x.handle.data)
+    axis, keep = self.axis, self.keep_dims
     extremum = np.fmax if "max" in val_reduce_op.__name__ else np.fmin
-    value = self.to_tensor(extremum.reduce(data, self.axis, keepdims=self.keep_dims), x.dtype)
-    if idx_reduce_op is None:
-        return value
-    is_extreme = data == extremum.reduce(data, self.axis, keepdims=True)
-    return value, self.to_tensor(is_extreme.argmax(self.axis, keepdims=self.keep_dims), tl.int32)
+
+    def index(data: Array) -> Any:
+        return (data == extremum.reduce(data, axis, keepdims=True)).argmax(axis, keepdims=keep)
+
+    value = _folded(x, partial(extremum.reduce, axis=axis, keepdims=keep), x.dtype)
+    return value if idx_reduce_op is None else (value, _folded(x, index, tl.int32))
+
+
+def _folded(x: tl.tensor, fold: Callable[[Array], Any], dtype: Any) -> tl.tensor:
+    """As an instruction of the builder's, so that it can be part of a recipe."""
+    shape = list(np.shape(fold(np.zeros(x.type.shape if x.type.is_block() else 1))))
+    handle = builder.create_fold(x.handle, fold, dtype)
+    return tl.tensor(handle, tl.block_type(dtype, shape) if shape else dtype)

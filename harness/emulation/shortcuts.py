@@ -1,43 +1,112 @@
-"""Skip Triton's type checking for operators whose operand types it has already checked.
+"""Skip Triton's type checking for a call whose types and constants it has already checked.
 
-That checking is most of an interpreted kernel's time. The first use of an operator on some types
-goes through Triton, which rejects it or says what type it has. Later uses go straight to numpy.
+That checking is most of an interpreted kernel's time. The first such call goes through Triton,
+which rejects it or turns it into instructions. Later ones run those instructions directly.
 """
 
 from collections.abc import Callable, Hashable
+from functools import cache
 from typing import Any
 
-import numpy as np
 import triton.language as tl
-from triton.runtime.interpreter import TensorHandle
+from triton.runtime.interpreter import InterpretedFunction, TensorHandle
 
-from harness.emulation.language import semantic
-from harness.emulation.numerics import Array, is_narrow_float, numpy_type
+from harness.emulation.language import BUILTINS, builder
+from harness.emulation.recipes import Draft, Recipe
+from harness.emulation.source import is_machinery
 
-_ARITHMETIC = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide}
-_BITWISE = {"and": np.bitwise_and, "or": np.bitwise_or}
-_COMPARISONS = {
-    "lt": np.less,
-    "le": np.less_equal,
-    "gt": np.greater,
-    "ge": np.greater_equal,
-    "eq": np.equal,
-}
-
-Shortcut = Callable[[Any, Any], TensorHandle]
+_cookbooks: list[dict[Hashable, Recipe | None]] = []
 
 
 def install() -> None:
-    for name, ufunc in (_ARITHMETIC | _BITWISE | _COMPARISONS).items():
-        _speed_up(f"__{name}__", ufunc, swapped=False)
-    for name, ufunc in _ARITHMETIC.items():
-        _speed_up(f"__r{name}__", ufunc, swapped=True)
-    # The interpreter's "IR" type of a block is an equal block type.
-    tl.block_type.to_ir = lambda self, builder: self
+    for owner, name in BUILTINS:
+        setattr(owner, name, _remembered(getattr(owner, name)))
+    InterpretedFunction.__call__ = lambda self, *args, **kwargs: _nested(self)(*args, **kwargs)
     TensorHandle.__post_init__ = lambda self: None  # It checks a size that no operator changes.
     tl.tensor.__init__ = _with_shared_shapes(tl.tensor.__init__)
-    tl.block_type.__init__ = _with_shared_fields(tl.block_type.__init__)
-    semantic.broadcast_impl_value = _with_known_types(semantic.broadcast_impl_value)
+
+
+def forget() -> None:
+    """Another chip has other rules."""
+    for recipes in _cookbooks:
+        recipes.clear()
+
+
+@cache
+def _nested(function: InterpretedFunction) -> Callable[..., Any]:
+    """Only Triton's own, such as `tl.sum`. In any other, the memory checker must see the lines."""
+    body = function.rewrite()
+    return _remembered(body) if is_machinery(body.__code__.co_filename) else body
+
+
+def _remembered(function: Callable[..., Any]) -> Callable[..., Any]:
+    recipes: dict[Hashable, Recipe | None] = {}
+    _cookbooks.append(recipes)
+    tensor = tl.tensor
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if builder.draft is not None:
+            return function(*args, **kwargs)
+        signature: list[Hashable] = [*kwargs]
+        handles = []
+        for arg in (*args, *kwargs.values()) if kwargs else args:
+            if type(arg) is tensor:
+                signature.append(arg.type.name)
+                handles.append(arg.handle)
+            elif type(arg) is int or arg is None:
+                signature.append(arg)
+            else:
+                try:
+                    signature.append(_constant(arg))
+                except _NoConstant:
+                    return function(*args, **kwargs)
+        key = tuple(signature)
+        if recipe := recipes.get(key):
+            return recipe(handles)
+        if key in recipes:
+            return function(*args, **kwargs)
+        result, recipes[key] = _first_call(function, args, kwargs)
+        return result
+
+    return call
+
+
+def _first_call(
+    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[Any, Recipe | None]:
+    draft = Draft()
+
+    def watched(arg: Any) -> Any:
+        return draft.watched(arg) if type(arg) is tl.tensor else arg
+
+    positional, named = [*map(watched, args)], {name: watched(x) for name, x in kwargs.items()}
+    with draft.listening():
+        result = function(*positional, **named)
+    return result, draft.finish(result)
+
+
+class _NoConstant(Exception):
+    pass
+
+
+def _constant(value: Any) -> Hashable:
+    """Equal only for constants that Triton cannot tell apart, unlike 1 and True, or 0.0 and -0.0."""
+    kind = type(value)
+    if kind is tuple or kind is list:
+        return kind, *map(_constant, value)
+    if kind is slice:
+        return kind, _constant(value.start), _constant(value.stop), _constant(value.step)
+    if value is None or kind in (int, bool, str, tl.PropagateNan):
+        return kind, value
+    if kind is float:
+        return kind, value.hex()
+    if kind is tl.dtype:
+        return kind, value.name
+    if kind is tl.constexpr:
+        return kind, _constant(value.value)
+    if kind is tl.tuple:
+        return kind, *map(_constant, value.values)
+    raise _NoConstant
 
 
 def _with_shared_shapes(build: Callable[..., None]) -> Callable[..., None]:
@@ -52,93 +121,3 @@ def _with_shared_shapes(build: Callable[..., None]) -> Callable[..., None]:
             fields[type.name] = vars(self) | {"handle": None}
 
     return init
-
-
-def _with_shared_fields(build: Callable[..., None]) -> Callable[..., None]:
-    fields: dict[Hashable, dict[str, Any]] = {}
-
-    def init(self: tl.block_type, element_ty: Any, shape: Any) -> None:
-        key = (element_ty.name, *(getattr(size, "value", size) for size in shape))
-        if not all(type(size) is int for size in key[1:]):
-            build(self, element_ty, shape)  # which will say what is wrong with it
-        elif key in fields:
-            vars(self).update(fields[key])
-        else:
-            build(self, element_ty, shape)
-            fields[key] = dict(vars(self))
-
-    return init
-
-
-def _with_known_types(broadcast: Callable[..., Any]) -> Callable[..., Any]:
-    """Masks, stored values and `tl.where`'s operands are all broadcast in pairs."""
-    seen: dict[Hashable, tuple[Any, Any, tuple[int, ...]]] = {}
-
-    def expand(x: tl.tensor, to: Any, shape: tuple[int, ...]) -> tl.tensor:
-        if x.type.name == to.name:
-            return x
-        return tl.tensor(TensorHandle(np.full(shape, x.handle.data), x.handle.dtype), to)
-
-    def both(left: tl.tensor, right: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
-        key = (left.type.name, right.type.name)
-        if key in seen:
-            left_type, right_type, shape = seen[key]
-            return expand(left, left_type, shape), expand(right, right_type, shape)
-        left, right = broadcast(left, right)
-        seen[key] = (left.type, right.type, left.handle.data.shape)
-        return left, right
-
-    return both
-
-
-def _speed_up(method: str, ufunc: np.ufunc, swapped: bool) -> None:
-    through_triton = getattr(tl.tensor, method)
-    seen: dict[Hashable, tuple[Shortcut | None, Any]] = {}
-
-    def operator(self: tl.tensor, other: Any, **_: Any) -> tl.tensor:
-        if type(other) is tl.tensor:
-            key: tuple[Any, ...] = (self.type.name, other.type.name)
-        elif type(other) in (int, float):
-            key = (self.type.name, type(other), other)
-        else:
-            return through_triton(self, other)
-        operands = (other, self) if swapped else (self, other)
-        shortcut, result_type = seen.get(key, (None, None))
-        if shortcut:
-            return tl.tensor(shortcut(*operands), result_type)
-        result = through_triton(self, other)
-        if result_type is None:
-            seen[key] = _shortcut(ufunc, *operands, result.dtype), result.type
-        return result
-
-    setattr(tl.tensor, method, operator)
-
-
-def _shortcut(ufunc: np.ufunc, left: Any, right: Any, dtype: Any) -> Shortcut | None:
-    """How numpy gets what Triton did. None where that takes more than a cast of each operand."""
-    types = [numpy_type(x.dtype) for x in (left, right) if isinstance(x, tl.tensor)]
-    if dtype.is_ptr():
-        if ufunc is not np.add or not (isinstance(left, tl.tensor) and left.dtype.is_ptr()):
-            return None
-        if types[-1].kind != "i" and len(types) == 2:
-            return None
-        size = numpy_type(dtype.element_ty).itemsize
-        return lambda pointer, offset: TensorHandle(
-            pointer.handle.data + (_data(offset, np.int64) * size).view(np.uint64),
-            pointer.handle.dtype,  # which carries the pointer's origin
-        )
-    common = numpy_type(dtype)
-    if ufunc in _COMPARISONS.values():
-        common = types[0]
-        if common.kind != "i" or any(t != common for t in types) or isinstance(right, float):
-            return None
-        if isinstance(right, int) and not np.iinfo(common).min <= right <= np.iinfo(common).max:
-            return None
-    elif is_narrow_float(common) or (common.kind == "b" and ufunc not in _BITWISE.values()):
-        return None
-    return lambda a, b: TensorHandle(ufunc(_data(a, common), _data(b, common)), dtype)
-
-
-def _data(operand: Any, dtype: Any) -> Array:
-    data = operand.handle.data if type(operand) is tl.tensor else np.array([operand])
-    return data.astype(dtype, copy=False)
