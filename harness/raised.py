@@ -1,11 +1,14 @@
 """Turn what a backend raises into a short verdict that points at the backend's own line."""
 
+import linecache
 import re
 import sysconfig
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
+from types import FrameType
 
 import numpy
 import torch
@@ -58,6 +61,7 @@ def describe(error: BaseException) -> str:
     return text + _where(error)
 
 
+@cache
 def is_backends(file: str) -> bool:
     """Whether a source file is none of Python's, torch's, Triton's or the harness's own."""
     path = Path(file)
@@ -67,11 +71,13 @@ def is_backends(file: str) -> bool:
 
 
 def _where(error: BaseException) -> str:
-    return backends_line(traceback.extract_tb(error.__traceback__))
+    return backends_line(reversed(list(traceback.walk_tb(error.__traceback__))))
 
 
-def backends_line(stack: traceback.StackSummary) -> str:
-    for frame in reversed(stack):
-        if is_backends(frame.filename):
-            return f"\n    at {frame.filename}:{frame.lineno} in {frame.name}: {frame.line}"
+def backends_line(frames: Iterable[tuple[FrameType, int]]) -> str:
+    """The first that is the backend's, of frames and their line numbers from the innermost."""
+    for frame, number in frames:
+        if is_backends(file := frame.f_code.co_filename):
+            text = linecache.getline(file, number).strip()
+            return f"\n    at {file}:{number} in {frame.f_code.co_name}: {text}"
     return ""

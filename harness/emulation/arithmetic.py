@@ -36,13 +36,20 @@ class Arithmetic(InterpreterBuilder):
     def binary_op(self, lhs: TensorHandle, rhs: TensorHandle, op: Any) -> TensorHandle:
         if op in _COMPARISONS:
             return TensorHandle(op(lhs.data, rhs.data), tl.int1)
-        if lhs.data.dtype == bool:  # An int1 wraps around, where numpy's bool saturates.
+        if lhs.data.dtype.kind == "b":  # An int1 wraps around, where numpy's bool saturates.
             bits = op(lhs.data.astype(np.int8), rhs.data.astype(np.int8))
             return TensorHandle((bits & 1).astype(bool), tl.int1)
         return _like(lhs, op(lhs.data, rhs.data))
 
     def unary_op(self, arg: TensorHandle, op: Callable[[Array], Array]) -> TensorHandle:
         return _like(arg, op(widened(arg.data)))
+
+    def create_addptr(self, pointer: TensorHandle, offset: TensorHandle) -> TensorHandle:
+        size = numpy_type(pointer.dtype.element_ty).itemsize
+        return TensorHandle(pointer.data + offset.data.astype(np.uint64) * size, pointer.dtype)
+
+    def create_expand_dims(self, arg: TensorHandle, axis: int) -> TensorHandle:
+        return TensorHandle(arg.data[(slice(None),) * axis + (None,)], arg.dtype.scalar)
 
     def create_ashr(self, lhs: TensorHandle, rhs: TensorHandle) -> TensorHandle:
         signed = f"i{lhs.data.itemsize}"

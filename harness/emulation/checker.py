@@ -120,13 +120,13 @@ class Checker:
         moved = self.loaded if access is Access.LOAD else self.stored
         moved[bounds.name] += len(addresses) * size
         if access is Access.LOAD:
-            outside = addresses[~view.holds(addresses, size)]
+            outside = view.outside(addresses, size)
             if len(outside) and owner:
-                outside = outside[~owner.holds(outside, size)]
+                outside = owner.outside(outside, size)
         elif read_only:
             self._fail(f"writes to `{bounds.name}`, which is read-only")
         else:
-            outside = addresses[~bounds.holds(addresses, size)]
+            outside = bounds.outside(addresses, size)
         if len(outside):
             allocation = bounds.allocation
             beyond = outside[(outside < allocation.start) | (outside + size > allocation.stop)]
@@ -164,7 +164,7 @@ def active() -> Checker:
 
 def _holder(views: list[View], address: int) -> View | None:
     near = (view for view in views if view.start <= address < view.end)
-    return next((view for view in near if view.holds(np.array([address]), 1)[0]), None)
+    return next((view for view in near if not len(view.outside(np.array([address]), 1))), None)
 
 
 def _any_tensor_at(address: int) -> View | None:

@@ -46,6 +46,8 @@ def install() -> None:
     interpreter.ScanOps.generic_scan = _rewriting(interpreter.ScanOps.generic_scan)
     # The interpreter copies its own globals into each kernel's module.
     vars(interpreter).update(_KERNEL_BUILTINS)
+    # The interpreter's "IR" type is an equal type, which Triton 3.6 cannot make for AMD's fp8.
+    tl.block_type.to_ir = lambda self, builder: self
     tl.range = tl.core.range = _range
     tl.tensor.__bool__ = _is_given
     tl.tensor.__index__ = lambda self: int(self.handle.data.item())

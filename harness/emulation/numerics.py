@@ -27,16 +27,17 @@ _BY_NAME: dict[str, np.dtype[Any]] = {
     **{name: np.dtype(kind) for name, kind in _FLOATS.items()},
 }
 _FLOAT_TYPES = {_BY_NAME[name] for name in _FLOATS}
+_BITS = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 _ADDRESS = np.dtype(np.uint64)
 
 
 def numpy_type(triton_type: Any) -> np.dtype[Any]:
     scalar = triton_type.scalar
+    if scalar.name in _BY_NAME:
+        return _BY_NAME[scalar.name]
     if scalar.is_ptr():
         return _ADDRESS
-    if scalar.name not in _BY_NAME:
-        raise CannotEmulate(f"the type {scalar.name}")
-    return _BY_NAME[scalar.name]
+    raise CannotEmulate(f"the type {scalar.name}")
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:
@@ -52,7 +53,7 @@ def widened(x: Array) -> Array:
 
 
 def as_bits(x: Array) -> Array:
-    return x.view(f"u{x.itemsize}")
+    return x.view(_BITS[x.itemsize])
 
 
 def convert(x: Array, dtype: np.dtype[Any], toward_zero: bool = False) -> Array:

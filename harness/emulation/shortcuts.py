@@ -22,7 +22,7 @@ def install() -> None:
     for owner, name in BUILTINS:
         setattr(owner, name, _remembered(getattr(owner, name)))
     InterpretedFunction.__call__ = lambda self, *args, **kwargs: _nested(self)(*args, **kwargs)
-    TensorHandle.__post_init__ = lambda self: None  # It checks a size that no operator changes.
+    TensorHandle.__init__ = _unchecked
     tl.tensor.__init__ = _with_shared_shapes(tl.tensor.__init__)
 
 
@@ -90,7 +90,7 @@ class _NoConstant(Exception):
 
 
 def _constant(value: Any) -> Hashable:
-    """Equal only for constants that Triton cannot tell apart, unlike 1 and True, or 0.0 and -0.0."""
+    """Equal only where Triton sees no difference, unlike 1 and True, or 0.0 and -0.0."""
     kind = type(value)
     if kind is tuple or kind is list:
         return kind, *map(_constant, value)
@@ -107,6 +107,11 @@ def _constant(value: Any) -> Hashable:
     if kind is tl.tuple:
         return kind, *map(_constant, value.values)
     raise _NoConstant
+
+
+def _unchecked(self: TensorHandle, data: Any, dtype: Any) -> None:
+    """Triton's own checks a size that no operator changes."""
+    self.data, self.dtype, self.attr = data, dtype, {}
 
 
 def _with_shared_shapes(build: Callable[..., None]) -> Callable[..., None]:

@@ -30,14 +30,17 @@ class View:
                     self.axes.insert(0, (stride, size))
         self.end = self.start + extent
 
-    def holds(self, addresses: Addresses, size: int) -> npt.NDArray[np.bool_]:
-        """For each access of `size` bytes, whether it lies within this view."""
+    def outside(self, addresses: Addresses, size: int) -> Addresses:
+        """Of at least one access of `size` bytes, those that do not lie within this view."""
+        low, high = addresses[addresses.argmin()], addresses[addresses.argmax()]
+        if self.start <= low and high + size <= self.start + self.run:
+            return addresses[:0]  # as nearly all are, and this is the quickest way to tell
         offsets = addresses - self.start
         inside = (offsets >= 0) & (addresses + size <= self.end)
         for stride, count in self.axes:
             index, offsets = np.divmod(offsets, stride)
             inside &= index < count
-        return inside & (offsets + size <= self.run) if self.axes else inside
+        return addresses[~(inside & (offsets + size <= self.run))]
 
     def locate(self, address: int) -> str:
         """Where an address outside this view lies, in words."""

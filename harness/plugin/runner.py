@@ -55,7 +55,8 @@ class Runner:
         gc.freeze()  # or each full collection would walk all of torch's objects again
 
     def pytest_sessionfinish(self) -> None:
-        gc.unfreeze()
+        if self.watchdog is None:  # A worker is about to exit.
+            gc.unfreeze()
 
     @pytest.hookimpl(tryfirst=True, optionalhook=True)
     def pytest_timeout_set_timer(self, item: pytest.Item, settings: Any) -> bool | None:

@@ -6,8 +6,10 @@ crash, or at a hang, which it then ends. It needs no interpreter lock, so it end
 
 import faulthandler
 import json
+import math
 import os
 import re
+import time
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import NoReturn
@@ -20,16 +22,23 @@ class Watchdog:
     def __init__(self, note: Path) -> None:
         self._file = note.open("a", encoding="utf-8")
         self.seconds: float | None = None
+        self._noted: tuple[str, Result] | None = None
+        self._started = -math.inf
 
     def watch(self, test: str, result: Result) -> None:
         """Record `result` if the process dies before the next `watch`, and restart the clock."""
-        self._file.truncate(0)
-        print(json.dumps([test, asdict(result)]), file=self._file, flush=True)
+        if self._noted != (test, result):
+            self._noted = test, result
+            self._file.truncate(0)
+            print(json.dumps([test, asdict(result)]), file=self._file, flush=True)
         faulthandler.enable(self._file, all_threads=False)
-        if self.seconds:
+        # Each restart costs a thread, and most calls take a tiny part of their time.
+        if self.seconds and time.monotonic() - self._started > self.seconds / 100:
+            self._started = time.monotonic()
             faulthandler.dump_traceback_later(self.seconds, file=self._file, exit=True)
 
     def rest(self) -> None:
+        self._started = -math.inf
         faulthandler.cancel_dump_traceback_later()
 
     def give_up(self, test: str, result: Result) -> NoReturn:

@@ -9,7 +9,6 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 UNINITIALISED = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
 
@@ -31,7 +30,14 @@ def name_of(operator: Any) -> str:
 
 
 def tensors_in(*tree: Any) -> list[Tensor]:
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
+    """Several times faster than torch's `tree_leaves`, and it runs for every operator."""
+    found = []
+    for branch in tree:
+        if isinstance(branch, Tensor):
+            found.append(branch)
+        elif isinstance(branch, (list, tuple, dict)):
+            found += tensors_in(*(branch.values() if isinstance(branch, dict) else branch))
+    return found
 
 
 def address_of(tensor: Tensor) -> int:

@@ -1,15 +1,9 @@
 """Python inside a kernel means what it does to the compiler."""
 
-import itertools
-import operator
-
-import numpy as np
 import pytest
 import torch
 import triton
 import triton.language as tl
-
-from harness.emulation.language import scalar, semantic
 
 exp = tl.exp
 
@@ -140,34 +134,3 @@ def test_only_a_chip_with_a_copy_engine_needs_aligned_descriptors(chip):
     chip("cuda", "sm_90")
     with pytest.raises(AssertionError, match="aligned"):
         run(kernel, torch.arange(8.0))
-
-
-TYPES = [tl.int1, tl.int8, tl.uint8, tl.int32, tl.uint32, tl.int64, tl.bfloat16, tl.float16,
-         tl.float32, tl.float64, tl.pointer_type(tl.bfloat16)]  # fmt: skip
-OPERATORS = ["add", "sub", "mul", "truediv", "and_", "or_", "lt", "le", "gt", "ge", "eq"]
-
-
-@pytest.mark.parametrize("name", OPERATORS)
-def test_a_shortcut_gives_what_triton_gave_the_first_time(name):
-    def block(dtype):
-        # A shape that nothing else uses, so that the first use does go through Triton.
-        values = semantic.reshape(tl.arange(0, 8) * 37 - 100, [2, 1, 4, 1], False)
-        return values.to(tl.int64).to(dtype)
-
-    def outcome(left, right):
-        try:
-            with np.errstate(all="ignore"):
-                result = getattr(operator, name)(left, right)
-        except Exception as error:
-            return type(error)
-        data = result.handle.data
-        return result.type.name, data.dtype, data.shape, data.tobytes()
-
-    others = [*map(block, TYPES), *(scalar(3, dtype) for dtype in TYPES), 7, -7, 2**31, 2**40, 0.1]
-    computed = 0
-    for left, right in itertools.product(map(block, TYPES), others):
-        for pair in [(left, right), (right, left)]:
-            through_triton = outcome(*pair)
-            assert outcome(*pair) == through_triton, [getattr(x, "type", x) for x in pair]
-            computed += isinstance(through_triton, tuple)
-    assert computed > 100

@@ -194,5 +194,8 @@ SLICES = st.builds(slice, st.integers(0, 2), st.integers(0, 5), st.integers(1, 3
 def test_a_view_holds_exactly_its_elements(slices, order):
     buffer = torch.arange(125, dtype=torch.int32)
     view = buffer.view(5, 5, 5)[slices].permute(order).expand(2, -1, -1, -1)
-    held = View("x", view).holds(buffer.data_ptr() + 4 * np.arange(-3, 130), 4)
-    assert set(held.nonzero()[0] - 3) == set(view.flatten().tolist())
+    watched, elements = View("x", view), np.arange(-3, 130)
+    addresses = buffer.data_ptr() + 4 * elements
+    outside = [len(watched.outside(address[None], 4)) == 1 for address in addresses]
+    assert set(elements[~np.array(outside)]) == set(view.flatten().tolist())
+    assert watched.outside(addresses, 4).tolist() == addresses[outside].tolist()

@@ -4,6 +4,7 @@ As in a real graph, Python does not run at replay. Numbers, grids and branches a
 tensors are kept by address.
 """
 
+import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -32,7 +33,7 @@ class Node:
     args: Any
     kwargs: Any
     outputs: list[Address | None]  # where each tensor that it returns goes, if it is a new one
-    stack: traceback.StackSummary
+    where: str  # in the backend
 
     def replay(self) -> None:
         try:
@@ -40,7 +41,7 @@ class Node:
         except Freed as what:
             raise Failure(
                 f"The graph points to {what} that has been freed or moved since the capture"
-                + backends_line(self.stack)
+                + self.where
             ) from None
         results = tensors_in(self.run(*args, **kwargs))
         for address, result in zip(self.outputs, results, strict=True):
@@ -174,10 +175,9 @@ class Recorder:
             by_value = tensor.ndim == 0 and self._residence.of(tensor) is Home.HOST
             return tensor.clone() if by_value else Address(tensor)
 
-        stack = traceback.StackSummary.extract(traceback.walk_stack(None), lookup_lines=False)
-        stack.reverse()
+        where = backends_line(traceback.walk_stack(sys._getframe()))
         args, kwargs = replace_each(Tensor, freeze, (args, kwargs))
-        self._nodes.append(Node(run, args, kwargs, replace_each(Tensor, Address, outputs), stack))
+        self._nodes.append(Node(run, args, kwargs, replace_each(Tensor, Address, outputs), where))
 
     def _before(self, tensors: list[Tensor]) -> None:
         """Keep what is about to change, and see that nothing changed it unseen."""
