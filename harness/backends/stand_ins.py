@@ -40,7 +40,7 @@ class StandIns:
                 yield
         finally:
             sys.meta_path.remove(self)
-            for name in self._loaded(others):
+            for name in {*others, *self._loaded(others)}:
                 del sys.modules[name]
             sys.modules.update(hidden)
 
@@ -66,7 +66,8 @@ class StandIns:
         return _is_under(name, self.absent) and not _is_under(name, self.real)
 
     def _loaded(self, others: tuple[str, ...]) -> list[str]:
-        names = [name for name in sys.modules if name.startswith(others + self.absent)]
+        roots = tuple(name for name in others + self.absent if sys.modules.get(name))
+        names = [name for name in sys.modules if name.startswith(roots)] if roots else []
         return [name for name in names if _is_under(name, others) or self._is_absent(name)]
 
 

@@ -32,10 +32,11 @@ def install(platform: str, arch: str) -> None:
 
     if tuple(map(int, triton.__version__.split(".")[:2])) < OLDEST_TRITON:
         raise BadInput(f"Triton {triton.__version__} is too old to emulate. Install 3.6 or newer.")
-    from harness.emulation import chip, language, launch, libdevice, shortcuts
+    from harness.emulation import chip, language, launch, libdevice, reductions, shortcuts
 
     if _installed_for is None:
         language.install()
+        reductions.install()
         shortcuts.install()
         libdevice.install()
         launch.install()

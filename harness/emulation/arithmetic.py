@@ -1,5 +1,6 @@
 """The interpreter's arithmetic, replaced wherever it differs from a chip's."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -10,10 +11,27 @@ from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 from harness.emulation.numerics import Array, convert, dot_operand, numpy_type, widened
 from harness.errors import CannotEmulate
 
+# Instructions whose operands numpy can broadcast.
+LANE_BY_LANE = re.compile(
+    "create_(f?(add|sub|mul)|[fsu](div|rem)|and|or|xor|shl|[if]cmp.*|addptr|select|(min|max).*)"
+)
 _COMPARISONS = {np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal}
 
 
 class Arithmetic(InterpreterBuilder):
+    # These four are for the sake of `lockstep`, which changes them.
+    leading_axes = 0  # that a value has besides those of its type
+
+    def agreed(self, values: Array) -> Any:
+        """A value that decides what the kernel does next."""
+        return values.item()
+
+    def shaped(self, data: Array, shape: Any) -> Array:
+        return data.reshape(shape or 1)
+
+    def require_one_program(self) -> None:
+        pass
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith(("create_", "get_", "new_")):
             raise CannotEmulate(f"the instruction {name}")
@@ -48,6 +66,10 @@ class Arithmetic(InterpreterBuilder):
         size = numpy_type(pointer.dtype.element_ty).itemsize
         return TensorHandle(pointer.data + offset.data.astype(np.uint64) * size, pointer.dtype)
 
+    def create_broadcast(self, x: TensorHandle, shape: Any) -> TensorHandle:
+        data = np.full((*x.data.shape[: self.leading_axes], *shape), x.data)
+        return TensorHandle(data, x.dtype.scalar)
+
     def create_expand_dims(self, arg: TensorHandle, axis: int) -> TensorHandle:
         return TensorHandle(arg.data[(slice(None),) * axis + (None,)], arg.dtype.scalar)
 
@@ -81,9 +103,16 @@ class Arithmetic(InterpreterBuilder):
         total = widened(acc.data)
         return _like(acc, left.astype(total.dtype) @ right.astype(total.dtype) + total)
 
-    def create_fold(self, x: TensorHandle, fold: Callable[[Array], Any], to: Any) -> TensorHandle:
-        """A reduction or scan. Triton's own builder has no instruction for one."""
-        return TensorHandle(np.array(fold(widened(x.data)), ndmin=1).astype(numpy_type(to)), to)
+    def create_mapped(
+        self, to: Any, function: Callable[..., Any], *xs: TensorHandle
+    ) -> TensorHandle:
+        """For what Triton's own builder has no instruction, such as reductions."""
+        result = np.asarray(function(*(widened(x.data) for x in xs))).astype(numpy_type(to))
+        return TensorHandle(self.shaped(result, to.shape if to.is_block() else ()), to.scalar)
+
+    def create_lift(self, type: Any, x: TensorHandle) -> TensorHandle:
+        """A scalar with the axes of a block, and so ready for numpy to broadcast."""
+        return TensorHandle(self.shaped(x.data, (1,) * len(type.shape)), x.dtype.scalar)
 
     def create_dot_scaled(self, *_: Any) -> TensorHandle:
         raise CannotEmulate("tl.dot_scaled")

@@ -96,7 +96,9 @@ def _store(plain: Any, pointer: Any, value: Any, *args: Any, **options: Any) -> 
 
 def _get_element(block: tl.tensor, indices: Any) -> tl.tensor:
     at = tuple(int(semantic.to_tensor(index)) for index in indices)
-    return tl.tensor(TensorHandle(block.handle.data[at].reshape(1), block.dtype), block.dtype)
+    return tl.tensor(
+        TensorHandle(block.handle.data[..., *at].reshape(-1), block.dtype), block.dtype
+    )
 
 
 def _refuse(name: str, *_: Any, **__: Any) -> NoReturn:

@@ -8,16 +8,18 @@ import copy
 from typing import Any
 
 import numpy as np
-import triton.language as tl
-from triton.runtime.interpreter import TensorDescHandle, TensorHandle
+from triton.runtime.interpreter import TensorHandle
 
 from harness.emulation import checker
 from harness.emulation.arithmetic import Arithmetic
 from harness.emulation.checker import Access
+from harness.emulation.descriptors import Descriptor
 from harness.emulation.numerics import Array, is_float, is_narrow_float, numpy_type
-from harness.emulation.stores import HiddenStores, load, store
+from harness.emulation.stores import Journal, load, store
 from harness.emulation.views import View
 from harness.errors import CannotEmulate
+
+_ALL_LANES = np.ones(1, bool)
 
 
 def pointer_into(pointer_type: Any, view: View | None) -> Any:
@@ -26,42 +28,62 @@ def pointer_into(pointer_type: Any, view: View | None) -> Any:
     return tagged
 
 
-def _origin(pointer: TensorHandle) -> View | None:
+def origin_of(pointer: TensorHandle) -> View | None:
     return getattr(pointer.dtype, "origin", None)
+
+
+def _bits_of(mask: TensorHandle | Array) -> Array:
+    return mask.data if isinstance(mask, TensorHandle) else mask
 
 
 class Builder(Arithmetic):
     # Whether descriptors go to a copy engine, which needs them aligned. Elsewhere the compiler
     # turns them into ordinary loads and stores.
     has_tma = False
-    hidden: HiddenStores | None = None
+    journal: Journal | None = None  # of the stores that may have to be taken back
     draft: Any = None  # the recipe that is being written, if any
 
+    def check(self, access: Access, pointers: TensorHandle, mask: Array) -> tuple[Array, Array]:
+        """Show an access to the checker, and return its addresses and its mask at their shape."""
+        addresses = pointers.data
+        lanes = mask if mask.shape == addresses.shape else np.full(addresses.shape, mask)
+        used, size = addresses[lanes], numpy_type(pointers.get_element_ty()).itemsize
+        checker.active().access(access, origin_of(pointers), used.view(np.int64), size, len(used))
+        return addresses, lanes
+
+    def create_load(self, ptrs: TensorHandle, *options: Any) -> TensorHandle:
+        return self.create_masked_load(ptrs, _ALL_LANES, None, *options)
+
+    def create_store(self, ptrs: TensorHandle, value: TensorHandle, *_: Any) -> None:
+        self.create_masked_store(ptrs, value, _ALL_LANES)
+
     def create_masked_load(
-        self, ptrs: TensorHandle, mask: Any, other: TensorHandle | None, *_: Any, **__: Any
+        self, ptrs: TensorHandle, mask: Any, other: TensorHandle | None, *options: Any, **_: Any
     ) -> TensorHandle:
-        element = ptrs.get_element_ty()
-        dtype, lanes = numpy_type(element), _check(Access.LOAD, ptrs, mask)
+        if options and options[-1]:  # Volatile, so it may be waiting for another program.
+            self.require_one_program()
+        dtype = numpy_type(element := ptrs.get_element_ty())
+        addresses, lanes = self.check(Access.LOAD, ptrs, _bits_of(mask))
         if other is not None:
             fill = other.data
         else:
             undefined = is_float(dtype) and not lanes.all()
             fill = checker.active().undefined_lanes(dtype) if undefined else 0
-        return TensorHandle(load(ptrs.data, lanes, np.full(lanes.shape, fill, dtype)), element)
+        return TensorHandle(load(addresses, lanes, np.full(lanes.shape, fill, dtype)), element)
 
     def create_masked_store(
         self, ptrs: TensorHandle, value: TensorHandle, mask: Any, *_: Any
     ) -> None:
-        lanes = _check(Access.STORE, ptrs, mask)
+        addresses, lanes = self.check(Access.STORE, ptrs, _bits_of(mask))
         values = np.full(lanes.shape, value.data)
-        if self.hidden:
-            self.hidden.before_store(ptrs.data, lanes, values)
-        store(ptrs.data, lanes, values)
+        if self.journal is not None:
+            self.journal.before_store(addresses, lanes, values)
+        store(addresses, lanes, values)
 
     def create_atomic_rmw(
         self, op: Any, ptrs: TensorHandle, value: TensorHandle, mask: TensorHandle, *rest: Any
     ) -> TensorHandle:
-        lanes = _check(Access.ATOMIC, ptrs, mask)
+        _, lanes = self.check(Access.ATOMIC, ptrs, mask.data)
         self._atomic(is_lock=op.name == "XCHG")
         if not is_narrow_float(value.data.dtype):
             return super().create_atomic_rmw(op, ptrs, value, mask, *rest)
@@ -75,62 +97,31 @@ class Builder(Arithmetic):
         return TensorHandle(old, value.dtype.scalar)
 
     def create_atomic_cas(self, ptrs: TensorHandle, *rest: Any) -> TensorHandle:
-        _check(Access.ATOMIC, ptrs, np.True_)
+        self.check(Access.ATOMIC, ptrs, _ALL_LANES)
         self._atomic(is_lock=True)
         return super().create_atomic_cas(ptrs, *rest)
 
     def _atomic(self, is_lock: bool) -> None:
         if is_lock:
             checker.active().programs_synchronize()
-        if self.hidden:
-            self.hidden.release()
+        if self.journal:
+            self.journal.clear()  # An atomic makes its program's earlier stores visible.
 
     def create_bitcast(self, src: TensorHandle, dst_type: Any) -> TensorHandle:
         result = super().create_bitcast(src, dst_type)
         if dst_type.scalar.is_ptr():
-            result.dtype = pointer_into(dst_type, _origin(src))
+            result.dtype = pointer_into(dst_type, origin_of(src))
         return result
 
     def create_select(
         self, cond: TensorHandle, lhs: TensorHandle, rhs: TensorHandle
     ) -> TensorHandle:
         result = super().create_select(cond, lhs, rhs)
-        if _origin(lhs) is not _origin(rhs):
+        if origin_of(lhs) is not origin_of(rhs):
             result.dtype = pointer_into(result.dtype, None)
         return result
 
     def create_make_tensor_descriptor(
         self, base: Any, shape: Any, strides: Any, block: Any, signed: bool, padding: Any = "zero"
-    ) -> TensorDescHandle:
-        if self.has_tma:
-            return super().create_make_tensor_descriptor(
-                base, shape, strides, block, signed, padding
-            )
-        return _UnalignedDescriptor(base, shape, strides, block, padding)
-
-
-class _UnalignedDescriptor(TensorDescHandle):
-    def materialize_pointers(
-        self, offsets: list[TensorHandle]
-    ) -> tuple[TensorHandle, TensorHandle]:
-        elements, inside = np.int64(0), np.True_
-        lanes: Any = np.indices(self.block_shape, sparse=True)
-        for lane, offset, size, stride in zip(
-            lanes, offsets, self.shape, self.strides, strict=True
-        ):
-            index = lane + offset.data.item()
-            elements = elements + index * stride.data.item()
-            inside = inside & (index >= 0) & (index < size.data.item())
-        itemsize = numpy_type(self.base.get_element_ty()).itemsize
-        addresses = self.base.data + (elements * itemsize).astype(np.uint64)
-        return TensorHandle(addresses, self.base.dtype.scalar), TensorHandle(inside, tl.int1)
-
-
-def _check(access: Access, ptrs: TensorHandle, mask: Any) -> Array:
-    """Show an access to the checker, and return its mask at the shape of its pointers."""
-    lanes = mask.data if isinstance(mask, TensorHandle) else mask
-    if lanes.shape != ptrs.data.shape:
-        lanes = np.broadcast_to(lanes, ptrs.data.shape)
-    size = numpy_type(ptrs.get_element_ty()).itemsize
-    checker.active().access(access, _origin(ptrs), ptrs.data[lanes].view(np.int64), size)
-    return lanes
+    ) -> Descriptor:
+        return Descriptor(self, base, shape, strides, block, padding)

@@ -4,6 +4,7 @@ import gc
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
+from copy import copy
 from enum import StrEnum
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 from torch import Tensor
 
 from harness.emulation import races
+from harness.emulation.numerics import Array
 from harness.emulation.source import Line, kernel_line
 from harness.emulation.views import Addresses, View
 from harness.errors import Failure
@@ -34,6 +36,10 @@ class Order(StrEnum):
     TOGETHER = "all at once"
 
 
+class NotInLockstep(Exception):
+    """The programs of this launch must run one by one."""
+
+
 class Checker:
     """A stray access raises `Failure` before it happens, so it cannot harm the process."""
 
@@ -54,13 +60,17 @@ class Checker:
         self.warnings: dict[Line, str] = {}
         self.undefined_loads: dict[Line, None] = {}
         self.conflicts: dict[int, str] = {}  # by the launch's number
-        self.program = 0
-        self.effort = 0.0
+        self.program: int | Array = 0  # or several, in lockstep
+        self.accesses = self.lanes = 0
         self.loaded: Counter[str] = Counter()  # bytes, by the name of the view
         self.stored: Counter[str] = Counter()
         self._log: races.Log | None = None
         self._owners: dict[View, View | None] = {}
         self._pointed_to: list[View] = []
+
+    @property
+    def effort(self) -> float:
+        return SECONDS_PER_ACCESS * self.accesses + SECONDS_PER_LANE * self.lanes
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -79,6 +89,19 @@ class Checker:
         if self._log and (conflict := self._log.conflict()):
             self.conflicts[number] = conflict
         self._log, self._owners, self._pointed_to = None, {}, []
+
+    def checkpoint(self) -> dict[str, Any]:
+        """The attributes that accesses in lockstep change, as they are now."""
+        names = ("accesses", "lanes", "loaded", "stored", "undefined_loads")
+        return {name: copy(getattr(self, name)) for name in names} | {"stray": self.stray}
+
+    def rule_out_conflicts(self) -> None:
+        if self._log and self._log.conflict():
+            raise NotInLockstep
+        self.forget_accesses()
+
+    def forget_accesses(self) -> None:
+        self._log = races.Log()
 
     def remarks(self) -> tuple[list[str], list[str]]:
         """Warnings, which hold even if the result is right, and clues for when it is wrong."""
@@ -101,18 +124,29 @@ class Checker:
             float(ml_dtypes.finfo(dtype).max) / 2 if self.poison == "huge" else float(self.poison)
         )
 
-    def access(self, access: Access, origin: View | None, addresses: Addresses, size: int) -> None:
-        self.effort += SECONDS_PER_ACCESS + SECONDS_PER_LANE * len(addresses)
+    def access(
+        self,
+        access: Access,
+        origin: View | None,
+        addresses: Addresses,
+        size: int,
+        shares: int | Array,
+    ) -> None:
+        """`shares` is how many of the addresses are each running program's."""
+        self.accesses += 1 if isinstance(self.program, int) else len(self.program)
+        self.lanes += len(addresses)
         if origin is not None and len(addresses):
-            self._judge(access, origin, addresses, size)
+            self._judge(access, origin, addresses, size, shares)
         # A pointer that was read from a table has no origin, and each lane may go elsewhere.
         while origin is None and len(addresses):
             view = self._view_at(access, int(addresses[0]))
             here = (addresses >= view.allocation.start) & (addresses < view.allocation.stop)
-            self._judge(access, view, addresses[here], size)
+            self._judge(access, view, addresses[here], size, here.sum())
             addresses = addresses[~here]
 
-    def _judge(self, access: Access, view: View, addresses: Addresses, size: int) -> None:
+    def _judge(
+        self, access: Access, view: View, addresses: Addresses, size: int, shares: int | Array
+    ) -> None:
         # A kernel may be given a part of an argument as a base pointer to the whole of it.
         owner = self._owner(view)
         read_only = owner is not None and owner.name not in self.writable
@@ -127,6 +161,8 @@ class Checker:
             self._fail(f"writes to `{bounds.name}`, which is read-only")
         else:
             outside = bounds.outside(addresses, size)
+        if len(outside) and not isinstance(self.program, int):
+            raise NotInLockstep
         if len(outside):
             allocation = bounds.allocation
             beyond = outside[(outside < allocation.start) | (outside + size > allocation.stop)]
@@ -136,7 +172,9 @@ class Checker:
                 self._fail(message)
             self.warnings.setdefault(kernel_line(), f"a kernel {message}")
         if self._log is not None and not read_only:
-            self._log.add(bounds, races.Touch(self.program, access, kernel_line(), addresses))
+            self._log.add(
+                bounds, races.Touch(self.program, shares, access, kernel_line(), addresses)
+            )
 
     def _owner(self, view: View) -> View | None:
         if view not in self._owners:

@@ -9,7 +9,6 @@ import inspect
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial, reduce
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,7 @@ from triton.runtime import interpreter
 from triton.runtime.interpreter import TensorHandle
 
 from harness.emulation.builder import Builder
-from harness.emulation.numerics import Array, numpy_type
+from harness.emulation.numerics import numpy_type
 from harness.emulation.source import is_machinery
 from harness.errors import CannotEmulate
 
@@ -39,32 +38,23 @@ def install() -> None:
     interpreter._get_np_dtype = numpy_type
     interpreter._patch_lang(install)
     interpreter.FunctionRewriter.ast_transformer = _Transformer()
-    interpreter.ReduceOps.sum = _sum
-    interpreter.ReduceOps.min_max = _min_max
-    interpreter.ScanOps.cumsum = _cumsum
-    interpreter.ReduceOps.generic_reduce = _rewriting(interpreter.ReduceOps.generic_reduce)
-    interpreter.ScanOps.generic_scan = _rewriting(interpreter.ScanOps.generic_scan)
     # The interpreter copies its own globals into each kernel's module.
     vars(interpreter).update(_KERNEL_BUILTINS)
     # The interpreter's "IR" type is an equal type, which Triton 3.6 cannot make for AMD's fp8.
     tl.block_type.to_ir = lambda self, builder: self
     tl.range = tl.core.range = _range
     tl.tensor.__bool__ = _is_given
-    tl.tensor.__index__ = lambda self: int(self.handle.data.item())
+    tl.tensor.__index__ = lambda self: int(builder.agreed(self.handle.data))
+    tl.tensor.T = property(_transposed)
 
 
 def scalar(value: float, dtype: Any) -> tl.tensor:
     return tl.tensor(TensorHandle(np.array([value]).astype(numpy_type(dtype)), dtype), dtype)
 
 
-def _rewriting(method: Callable[..., Any]) -> Callable[..., Any]:
-    """Triton calls a reduction's own combining function as plain Python."""
-
-    def with_rewritten_function(self: Any, tensors: Any) -> Any:
-        self.combine_fn = SimpleNamespace(fn=self.combine_fn.rewrite())
-        return method(self, tensors)
-
-    return with_rewritten_function
+def _transposed(self: tl.tensor) -> tl.tensor:
+    *batch, rows, columns = range(len(self.shape))
+    return tl.permute(self, (*batch, columns, rows))
 
 
 def _is_given(self: tl.tensor) -> bool:
@@ -78,9 +68,9 @@ def _condition(value: Any) -> bool:
     value = value.condition if isinstance(value, tl.condition) else value
     if not isinstance(value, tl.tensor):
         return bool(value)
-    if value.handle.data.size != 1:
+    if value.numel.value != 1:
         raise ValueError("a condition must be a scalar, not a block. Use tl.where.")
-    return bool(value.handle.data.item())
+    return builder.agreed(value.handle.data.astype(bool))
 
 
 def _range(
@@ -90,7 +80,18 @@ def _range(
     limits = [0, arg1] if arg2 is None else [arg1, arg2]
     tensors = [semantic.to_tensor(limit) for limit in (*limits, 1 if step is None else step)]
     dtype = reduce(semantic.integer_promote_impl, (tensor.dtype for tensor in tensors))
-    return (scalar(i, dtype) for i in range(*tensors))
+    first, last, stride = (tensor.handle.data.astype(np.int64) for tensor in tensors)
+    if not stride.all():
+        raise ValueError("a loop's step must not be zero")
+    for turn in range(builder.agreed(np.maximum(-((first - last) // stride), 0))):
+        yield tl.tensor(
+            TensorHandle((first + turn * stride).astype(numpy_type(dtype)), dtype), dtype
+        )
+
+
+def _print(*values: Any, **options: Any) -> None:
+    builder.require_one_program()
+    print(*values, **options)
 
 
 def _extremum(on_constants: Callable[..., Any], on_tensors: str, *values: Any) -> Any:
@@ -114,6 +115,7 @@ def _logical(method: str, decisive: bool, *operands: Callable[[], Any]) -> Any:
 # By the function and not by its name, which a module may have given to one of its own.
 _REPLACED: dict[Any, Any] = {
     range: _range,
+    print: _print,
     min: partial(_extremum, min, "minimum"),
     max: partial(_extremum, max, "maximum"),
 }
@@ -139,7 +141,7 @@ class _Transformer(interpreter.ASTTransformer):
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
-        if isinstance(node.func, ast.Name) and node.func.id in ("range", "min", "max"):
+        if isinstance(node.func, ast.Name) and node.func.id in ("range", "min", "max", "print"):
             node.func = _call("builtin", [node.func], node.func)
         return node
 
@@ -162,30 +164,3 @@ class _Transformer(interpreter.ASTTransformer):
 
 def _call(name: str, args: list[ast.expr], at: ast.AST) -> ast.expr:
     return ast.copy_location(ast.Call(ast.Name(f"_kernel_{name}", ast.Load()), args, []), at)
-
-
-def _sum(self: Any, x: tl.tensor) -> tl.tensor:
-    return _folded(x, partial(np.add.reduce, axis=self.axis, keepdims=self.keep_dims), x.dtype)
-
-
-def _cumsum(self: Any, x: tl.tensor) -> list[tl.tensor]:
-    return [_folded(x, partial(np.cumsum, axis=self.axis), x.dtype)]
-
-
-def _min_max(self: Any, x: tl.tensor, val_reduce_op: Any, idx_reduce_op: Any = None) -> Any:
-    """NaN is passed over. A chip's index in a row with NaN depends on its order of reduction."""
-    axis, keep = self.axis, self.keep_dims
-    extremum = np.fmax if "max" in val_reduce_op.__name__ else np.fmin
-
-    def index(data: Array) -> Any:
-        return (data == extremum.reduce(data, axis, keepdims=True)).argmax(axis, keepdims=keep)
-
-    value = _folded(x, partial(extremum.reduce, axis=axis, keepdims=keep), x.dtype)
-    return value if idx_reduce_op is None else (value, _folded(x, index, tl.int32))
-
-
-def _folded(x: tl.tensor, fold: Callable[[Array], Any], dtype: Any) -> tl.tensor:
-    """As an instruction of the builder's, so that it can be part of a recipe."""
-    shape = list(np.shape(fold(np.zeros(x.type.shape if x.type.is_block() else 1))))
-    handle = builder.create_fold(x.handle, fold, dtype)
-    return tl.tensor(handle, tl.block_type(dtype, shape) if shape else dtype)

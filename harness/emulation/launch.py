@@ -1,6 +1,7 @@
 """Launch an interpreted kernel: convert its arguments as the compiler does, run each program."""
 
 import inspect
+from collections.abc import Callable
 from functools import cache, partial
 from itertools import product
 from typing import Any
@@ -12,9 +13,9 @@ from triton.runtime.autotuner import Autotuner
 from triton.runtime.jit import TensorWrapper, _normalize_ty, mangle_type
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from harness.emulation import checker
+from harness.emulation import checker, lockstep
 from harness.emulation.builder import pointer_into
-from harness.emulation.checker import Order
+from harness.emulation.checker import Checker, Order
 from harness.emulation.graphs import recorder
 from harness.emulation.language import builder, scalar, semantic
 from harness.emulation.stores import HiddenStores
@@ -50,18 +51,23 @@ def _run_programs(self: Any, sizes: list[int], arguments: dict[str, Any]) -> Non
     nx, ny, nz = [*sizes, 1, 1][:3]
     builder.set_grid_dim(nx, ny, nz)
     values = {name: _convert(name, x, declared[name]) for name, x in arguments.items()}
-    kernel, watcher = self.rewrite(), checker.active()
-    programs = list(enumerate(product(range(nz), range(ny), range(nx))))
+    kernel, watcher = partial(self.rewrite(), **values), checker.active()
     with watcher.launch(self.fn.__name__) as order, np.errstate(all="ignore"):
-        builder.hidden = hidden = HiddenStores() if order is Order.TOGETHER else None
-        for number, (z, y, x) in reversed(programs) if order is Order.REVERSE else programs:
-            watcher.program = number
-            builder.set_grid_idx(x, y, z)
-            kernel(**values)
-            if hidden:
-                hidden.end_program()
-        if hidden:
-            hidden.end_launch()
+        if order is not Order.FORWARD or not lockstep.ran_all(kernel, nx * ny * nz, watcher):
+            _one_by_one(kernel, order, watcher)
+
+
+def _one_by_one(kernel: Callable[[], object], order: Order, watcher: Checker) -> None:
+    programs = list(enumerate(product(*map(range, reversed(builder.grid_dim)))))
+    builder.journal = hidden = HiddenStores() if order is Order.TOGETHER else None
+    for number, (z, y, x) in reversed(programs) if order is Order.REVERSE else programs:
+        watcher.program = number
+        builder.set_grid_idx(x, y, z)
+        kernel()
+        if hidden is not None:
+            hidden.end_program()
+    if hidden is not None:
+        hidden.end_launch()
 
 
 @cache

@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 import triton.language as tl
-from triton.runtime.interpreter import TensorHandle
 
-from harness.emulation.language import semantic
-from harness.emulation.numerics import numpy_type
+from harness.emulation.language import builder, semantic
+from harness.emulation.numerics import Array
 from harness.errors import CannotEmulate
 
 _MODULES = ["libdevice", "cuda", "cuda.libdevice", "hip", "hip.libdevice"]
@@ -64,8 +63,13 @@ def _apply(name: str, *args: Any, **_: Any) -> tl.tensor:
     tensors = [semantic.to_tensor(arg) for arg in args]
     if not tensors[0].dtype.is_floating():
         raise CannotEmulate(f"tl.extra's {name} on {tensors[0].dtype}")
-    data = _FUNCTIONS[name](*(tensor.handle.data.astype(np.float64) for tensor in tensors))
-    dtype = tl.int1 if data.dtype == bool else tensors[0].dtype
-    is_block = any(tensor.type.is_block() for tensor in tensors)
-    handle = TensorHandle(data.astype(numpy_type(dtype)), dtype)
-    return tl.tensor(handle, tl.block_type(dtype, list(data.shape)) if is_block else dtype)
+    if len(tensors) == 2:
+        tensors = semantic.broadcast_impl_value(*tensors)
+    kind = tl.int1 if name.startswith("is") else tensors[0].dtype
+    if tensors[0].type.is_block():
+        kind = tl.block_type(kind, tensors[0].type.shape)
+
+    def in_float64(*arrays: Array) -> Array:
+        return _FUNCTIONS[name](*(array.astype(np.float64) for array in arrays))
+
+    return tl.tensor(builder.create_mapped(kind, in_float64, *(x.handle for x in tensors)), kind)

@@ -5,16 +5,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from harness.emulation.numerics import Array
 from harness.emulation.source import Line
 from harness.emulation.views import Addresses, View
 
 
 @dataclass(frozen=True, slots=True)
 class Touch:
-    program: int
+    program: int | Array  # or several, in lockstep
+    shares: int | Array  # how many of the addresses are each one's
     verb: str
     line: Line
     addresses: Addresses
+
+    def programs(self) -> Array:
+        return np.repeat(self.program, self.shares)
 
 
 class Log:
@@ -49,13 +54,15 @@ def _shared(writes: list[Touch], others: list[Touch]) -> tuple[Touch, Touch] | N
     writer = np.repeat(np.arange(len(writes)), [len(write.addresses) for write in writes])
     order = addresses.argsort(kind="stable")
     addresses, writer = addresses[order], writer[order]
-    programs = np.array([write.program for write in writes])[writer]
+    programs = np.concatenate([write.programs() for write in writes])[order]
     for other in others:
-        # Programs run one after another, so an address's first and last writers tell all.
+        # An address's first and last writers tell all, as programs run one after another. In
+        # lockstep, a writer between those two is found when its own store is one of the others.
         first = addresses.searchsorted(other.addresses, "left")
         last = addresses.searchsorted(other.addresses, "right") - 1
-        found = np.concatenate([first[first <= last], last[first <= last]])
-        foreign = found[programs[found] != other.program]
+        is_written = first <= last
+        found = np.stack([first[is_written], last[is_written]])
+        foreign = found[programs[found] != other.programs()[is_written]]
         if len(foreign):
             return writes[writer[foreign[0]]], other
     return None

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from operator import itemgetter
 from typing import Any
 
@@ -12,16 +12,12 @@ import numpy as np
 import triton.language as tl
 from triton.runtime.interpreter import TensorHandle
 
-from harness.emulation.builder import Builder
+from harness.emulation.arithmetic import LANE_BY_LANE
 from harness.emulation.language import builder
 
 Recipe = Callable[[list[TensorHandle]], Any]  # from the handles of a call's tensors, its result
 
-_CONSTANT = re.compile("get_.*|create_(make_range|splat)")  # if all their operands are
-_WIDENING = re.compile("create_(splat|broadcast)")
-_LANE_BY_LANE = re.compile(
-    "create_(f?(add|sub|mul)|[fsu](div|rem)|and|or|xor|shl|[if]cmp.*|addptr|select|(min|max).*)"
-)
+_CONSTANT = re.compile("get_.*|create_(make_range|lift|broadcast)")  # if all their operands are
 
 
 @dataclass
@@ -39,6 +35,7 @@ class Draft:
         self.constants: set[int] = set()
         self.instructions: list[_Instruction] = []
         self.depends_on_values = False
+        self._plain = type(builder)
 
     def watched(self, tensor: tl.tensor) -> tl.tensor:
         """Stands in for one of the call's tensors. They take the first places, in order."""
@@ -46,18 +43,22 @@ class Draft:
 
     @contextmanager
     def listening(self) -> Iterator[None]:
-        builder.__class__, builder.draft = _Dictating, self
+        builder.__class__, builder.draft = _dictating(self._plain), self
         try:
             yield
         finally:
-            builder.__class__, builder.draft = Builder, None
+            builder.__class__, builder.draft = self._plain, None
 
     def execute(self, name: str, *args: Any, **kwargs: Any) -> Any:
+        if name == "create_splat":  # In two steps, as numpy can often do the second.
+            return self.execute(
+                "create_broadcast", self.execute("create_lift", *args), args[0].shape
+            )
         places = [self._place(arg) for arg in args]
         self.depends_on_values |= bool(kwargs)
-        builder.__class__ = Builder  # The instructions that this one is made of are its own affair.
+        builder.__class__ = self._plain  # What this instruction is made of is its own affair.
         result = getattr(builder, name)(*(self.values[place] for place in places), **kwargs)
-        builder.__class__ = _Dictating
+        builder.__class__ = _dictating(self._plain)
         place = self._keep(result)
         if self.constants.issuperset(places) and _CONSTANT.fullmatch(name):
             self.constants.add(place)
@@ -95,19 +96,21 @@ class Draft:
 
     def _leave_broadcasts_to_numpy(self, needed: set[int]) -> None:
         narrow = {
-            each.result: next(at for at in each.operands if _has_shape(self.values[at]))
+            each.result: each.operands[0]
             for each in self.instructions
-            if _WIDENING.fullmatch(each.name)
+            if each.name == "create_broadcast"
         }
         for each in self.instructions:
-            if _LANE_BY_LANE.fullmatch(each.name):
+            if LANE_BY_LANE.fullmatch(each.name):
                 operands = [narrow.get(at, at) for at in each.operands]
-                shapes = [self.values[at].data.shape for at in operands]
-                if np.broadcast_shapes(*shapes) == self.values[each.result].data.shape:
+                if np.broadcast_shapes(*map(self._shape, operands)) == self._shape(each.result):
                     each.operands = operands
             needed.update(each.operands)
         unused = narrow.keys() - needed
         self.instructions = [each for each in self.instructions if each.result not in unused]
+
+    def _shape(self, place: int) -> tuple[int, ...]:
+        return self.values[place].data.shape[builder.leading_axes :]
 
 
 def _follow(
@@ -135,10 +138,6 @@ def _getter(places: list[int]) -> Callable[[list[Any]], Any]:
     return itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
 
 
-def _has_shape(value: Any) -> bool:
-    return isinstance(value, TensorHandle)
-
-
 class _Watched(TensorHandle):
     def __init__(self, draft: Draft, place: int) -> None:
         self.draft, self.place = draft, place
@@ -150,11 +149,12 @@ class _Watched(TensorHandle):
         return self.draft.values[self.place].data
 
 
-class _Dictating(Builder):
+@cache
+def _dictating(plain: type) -> type:
     """What the builder becomes while a draft listens."""
 
-    def __getattribute__(self, name: str) -> Any:
-        member = super().__getattribute__(name)
-        if name.startswith(("create_", "get_")):
-            return partial(self.draft.execute, name)
-        return member
+    def getattribute(self: Any, name: str) -> Any:
+        member = object.__getattribute__(self, name)
+        return partial(self.draft.execute, name) if name.startswith(("create_", "get_")) else member
+
+    return type("Dictating", (plain,), {"__getattribute__": getattribute})

@@ -47,7 +47,7 @@ def _remembered(function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
         if builder.draft is not None:
             return function(*args, **kwargs)
-        signature: list[Hashable] = [*kwargs]
+        signature: list[Hashable] = [builder.leading_axes, *kwargs]
         handles = []
         for arg in (*args, *kwargs.values()) if kwargs else args:
             if type(arg) is tensor:

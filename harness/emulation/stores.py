@@ -1,6 +1,5 @@
-"""Raw loads and stores, and a way to run a launch's programs as if all at once."""
+"""Raw loads and stores, and ways to take stores back."""
 
-import numpy as np
 from triton._C.libtriton import interpreter as native
 
 from harness.emulation.numerics import Array, as_bits
@@ -15,29 +14,30 @@ def store(addresses: Array, lanes: Array, values: Array) -> None:
     native.store(addresses, as_bits(values), lanes)
 
 
-class HiddenStores:
+class Journal(list[tuple[Array, Array, Array, Array]]):
+    """Stores, each as its addresses, its lanes, and the old and the new values."""
+
+    def before_store(self, addresses: Array, lanes: Array, values: Array) -> None:
+        self.append((addresses, lanes, load(addresses, lanes, values), values))
+
+    def undo(self, keep: int = 0) -> None:
+        while len(self) > keep:
+            addresses, lanes, old, _ = self.pop()
+            store(addresses, lanes, old)
+
+
+class HiddenStores(Journal):
     """Keeps each program's stores from the others until the launch ends, as a chip is free to.
 
     That shows a lost update, which no order of whole programs does.
     """
 
     def __init__(self) -> None:
-        self._running: list[tuple[Array, Array, Array, Array]] = []
         self._hidden: list[tuple[Array, Array, Array]] = []
 
-    def before_store(self, addresses: Array, lanes: Array, values: Array) -> None:
-        old = load(addresses, lanes, np.zeros_like(values))
-        self._running.append((addresses, lanes, old, values))
-
-    def release(self) -> None:
-        """An atomic makes its program's earlier stores visible."""
-        self._running.clear()
-
     def end_program(self) -> None:
-        for addresses, lanes, old, _ in reversed(self._running):
-            store(addresses, lanes, old)
-        self._hidden += [(addresses, lanes, new) for addresses, lanes, _, new in self._running]
-        self._running.clear()
+        self._hidden += [(addresses, lanes, new) for addresses, lanes, _, new in self]
+        self.undo()
 
     def end_launch(self) -> None:
         for addresses, lanes, values in self._hidden:

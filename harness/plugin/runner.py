@@ -1,5 +1,6 @@
 """Run each test, in a worker or with `-n 0` in the main process, and attach its result."""
 
+import atexit
 import gc
 import json
 from collections.abc import Generator
@@ -53,10 +54,7 @@ class Runner:
 
     def pytest_sessionstart(self) -> None:
         gc.freeze()  # or each full collection would walk all of torch's objects again
-
-    def pytest_sessionfinish(self) -> None:
-        if self.watchdog is None:  # A worker is about to exit.
-            gc.unfreeze()
+        atexit.register(gc.unfreeze)  # or Triton's bindings would report them as leaks
 
     @pytest.hookimpl(tryfirst=True, optionalhook=True)
     def pytest_timeout_set_timer(self, item: pytest.Item, settings: Any) -> bool | None:

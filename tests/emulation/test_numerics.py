@@ -198,3 +198,10 @@ def test_bitwise_not(dtype):
     out = torch.empty_like(x)
     invert_kernel[(1,)](x, out)
     assert out.tolist() == (~x.numpy()).tolist()
+
+
+def test_sorts_and_reversed_scans():
+    values = torch.randint(-99, 99, (64,)).float()
+    assert_same(emulated(lambda a, b: tl.sort(a), values), values.sort().values)
+    backwards = emulated(lambda a, b: tl.cumsum(a, 0, reverse=True), values)
+    assert_same(backwards, values.flip(0).cumsum(0).flip(0))

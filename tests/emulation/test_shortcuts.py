@@ -23,6 +23,8 @@ UNARY = {
     "sum": lambda x: tl.sum(x, 1),
     "max": lambda x: tl.max(x, 0, return_indices=True),
     "cumsum": lambda x: tl.cumsum(x, 1),
+    "reversed cumsum": lambda x: tl.cumsum(x, 0, reverse=True),
+    "cumprod": lambda x: tl.cumprod(x, 1, reverse=True),
     "sigmoid": lambda x: tl.sigmoid(x),
     "rand": lambda x: tl.rand(7, x),
     "split": lambda x: tl.split(tl.trans(x)),
