@@ -64,11 +64,15 @@ class Case:
         return torch.Generator().manual_seed(zlib.crc32(name.encode()))
 
     def at_model_sizes(self, op: Op[Any], *, keep_chosen: bool = False) -> "Case":
-        """With `keep_chosen`, a size that is not the typical one stays: the case is about it."""
+        """With `keep_chosen`, a size that is not the typical one stays: the case is about it.
+
+        Chosen lengths always stay, since no kernel insists on those.
+        """
         sizes = {
             name: size
             for name, size in op.cases.model_sizes.items()
-            if not keep_chosen or getattr(self.params, name) == getattr(op.cases.typical, name)
+            if getattr(self.params, name) == getattr(op.cases.typical, name)
+            or not (keep_chosen or isinstance(size, tuple))
         }
         return replace(self, params=replace(self.params, **sizes))
 

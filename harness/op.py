@@ -195,7 +195,7 @@ class Cases(Generic[P]):
     production: Sequence[P]  # the sizes of real models, the most usual first
     strategy: "SearchStrategy[P]"
     # What a kernel written for one model may insist on. See `Subject.run`.
-    model_sizes: Mapping[str, int]
+    model_sizes: Mapping[str, int | tuple[int, ...]]
     narrow: Sequence[P] = ()  # the typical case, with its pool in a type of another size
     parallel: Sequence[P] = ()  # batches whose work ranks can share
     laws: Sequence[P] = ()  # for `Op.experiment`, the most telling first

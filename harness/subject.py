@@ -81,7 +81,7 @@ class Subject:
             views += [f"far={case.far}"] if case.far else []
             # After a fault on a device, nothing more can be learnt in this process.
             may_be_refusal = complained and views and self.platform.answers()
-            if not (may_be_refusal and self._accepts(replace(case, views=(), far=None))):
+            if not (may_be_refusal and any(map(self._accepts, _twins(case)))):
                 raise
             message = f"Refusal of a view ({', '.join(views)}) whose contiguous twin is accepted"
             raise Failure(f"{message}: {error}", Kind.REFUSAL) from error
@@ -95,3 +95,9 @@ class Subject:
         except Failure as failure:
             return failure.kind is not Kind.EXCEPTION
         return True
+
+
+def _twins(case: Case) -> list[Case]:
+    """With no views, and with each one left out, since a backend may need one of the others."""
+    fewer = [tuple(view for view in case.views if view != left_out) for left_out in case.views]
+    return [replace(case, views=views, far=None) for views in dict.fromkeys([(), *fewer])]

@@ -147,6 +147,33 @@ def test_declining_a_view_is_a_refusal(error):
     assert failure.value.kind is Kind.REFUSAL
 
 
+def test_a_view_is_refused_even_by_a_kernel_that_needs_another():
+    def implementation(x, gate, weight, out, *, eps):
+        if gate.is_contiguous():
+            raise Unsupported("the gate must be a part of a projection")
+        assert x.is_contiguous()
+        kernels.gated_norm(x, gate, weight, out, eps=eps)
+
+    with pytest.raises(Failure) as failure:
+        judge("gated_norm", implementation, "x:transposed,gate:row-gaps")
+    assert failure.value.kind is Kind.REFUSAL
+
+
+@pytest.mark.parametrize("op", ["mla_decode", "draft_window_indices", "draft_inputs"])
+def test_a_kernel_for_one_page_size_still_has_its_tables_columns_read(op):
+    def implementation(*args, **kwargs):
+        given = dict(zip(OPS[op].arguments, args, strict=True))
+        if (kwargs.get("page_size") or given["cache"].shape[1]) != 64:
+            raise Unsupported("pages must have 64 slots")
+        table = given["block_table"]
+        given["block_table"] = table.as_strided(table.shape, (table.stride(0), 1))
+        OPS[op].reference(*given.values(), **kwargs)
+
+    judge(op, implementation, "guards")
+    with pytest.raises(Failure, match="are wrong"):
+        judge(op, implementation, "block_table:feature-gaps")
+
+
 def test_declining_a_type_is_no_refusal_even_on_a_view():
     with pytest.raises(Unsupported):
         judge("gated_norm", declining(lambda x: x.dtype == torch.bfloat16), "x:transposed")

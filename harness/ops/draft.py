@@ -16,7 +16,7 @@ from harness.ops.batch_cases import Keywords
 from harness.ops.batches import PER_SEQUENCE
 from harness.ops.draft_law import Blocks
 from harness.ops.markov import drawn_from
-from harness.ops.pages import Paging
+from harness.ops.pages import MODEL_PAGES, Paging
 from reference.draft.config import ConfigError, DraftConfig, GroupedQuery, Latent, Window
 from reference.draft.step import PLACEHOLDER, draft_step
 from reference.draft.weights import EMBEDDING, HEAD, NAMES, draft_shapes, random_weights
@@ -264,7 +264,7 @@ STEP = Op(
             **caches.ANY_PAGES,
         ),
         timed={_TIMED: 64},
-        model_sizes={"real": True, "page": 64},
+        model_sizes=MODEL_PAGES | {"real": True},
         parallel=[DraftParams(dtype="f16")],
         laws=[
             DraftParams(layers=1, block=2, page=2, vocabulary=16, markov=head)

@@ -82,6 +82,6 @@ INPUTS = Op(
         strategy=batch_cases.strategy(
             InputParams, width=8, block=st.integers(1, 8), **caches.ANY_PAGES
         ),
-        model_sizes={"block": 7, "page": 64},
+        model_sizes=pages.MODEL_PAGES | {"block": 7},
     ),
 )

@@ -115,7 +115,7 @@ DECODE = Op(
             **caches.ANY_MLA,
             **attention.ANY_QUERIES,
         ),
-        model_sizes=caches.MLA_MODEL_SIZES | {"heads": 16},
+        model_sizes=caches.MLA_MODEL_SIZES | pages.MODEL_PAGES | {"heads": 16},
         narrow=[MlaDecodeParams(cache="e5m2")],
         parallel=[MlaDecodeParams(**attention.PARALLEL, causal=causal) for causal in (False, True)],
         timed={

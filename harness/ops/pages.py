@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from itertools import cycle, islice
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -30,6 +31,10 @@ class PageParams(ContextParams):
     page: int = 16  # P: the slots in a page
     shared: bool = False  # the sequences have a common prefix, and share its whole pages
     zero: bool = True  # page 0 is in use. Kernels mistake it for "none", or read it for "none".
+
+
+# A real model's pages, and contexts that still span several, or a table's columns would go unread.
+MODEL_PAGES: dict[str, Any] = {"page": 64, "context": (0, 133, 62)}
 
 
 @dataclass(frozen=True)

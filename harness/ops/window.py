@@ -129,7 +129,7 @@ INDICES = Op(
         production=[WindowParams(**_REAL)],
         timed={WindowParams(**_REAL): 64},
         strategy=batch_cases.strategy(WindowParams, width=8, **caches.ANY_PAGES, **_ANY_WINDOW),
-        model_sizes=_MODEL_SIZES,
+        model_sizes=_MODEL_SIZES | pages.MODEL_PAGES,
     ),
 )
 
@@ -188,7 +188,7 @@ SPARSE = Op(
             holes=st.booleans(),
             **(caches.ANY_CACHE | attention.ANY_QUERIES | _ANY_WINDOW),
         ),
-        model_sizes=_MODEL_SIZES | {"dim": 512, "heads": 16},
+        model_sizes=_MODEL_SIZES | pages.MODEL_PAGES | {"dim": 512, "heads": 16},
         narrow=[SparseParams(cache="e5m2")],
         parallel=[SparseParams(**attention.PARALLEL)],
         timed={_SPARSE_REAL: 64},
