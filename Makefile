@@ -53,6 +53,8 @@ soak: vendors
 	done
 	$(MAKE) vendor-soak
 	$(SUITES) $(SCRATCH) --platform npu
+	$(BIN)/pytest suites/ $(SCRATCH) --platform cpu --check speed --op kda_recurrent \
+	  --case lens=1+1+1+1,width=1,heads=12,k=128,v=128,repeats=8
 	rm -rf build/chain && $(BIN)/python -m benchmarks.chain build/chain
 	$(SUITES) $(SCRATCH) --platform rocm --level full
 	$(BIN)/pytest tests/test_install.py -q

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from harness.backends.torch import backend, cpu
+from harness.backends.torch import backend, compiled, cpu
 from harness.case import Case
 from harness.ops import OPS
 from harness.platforms.platform import choose
@@ -30,6 +30,19 @@ def test_the_loops_are_right(name, monkeypatch):
     for case in [*plain(op, "quick"), *padded(op, "quick"), *views]:
         subject_for(op).run(case).forbid(wrong_values, stray_changes)
     subject_for(op).run(next(graphs(op, "quick")), replayed).forbid(wrong_values)
+
+
+@pytest.mark.parametrize("others", ["pad=3,poison=nan", "v=16,bound=none,all:row-gaps"])
+def test_what_is_compiled_for_a_large_batch_is_right(others, monkeypatch):
+    """Without compiling it, which takes half a minute and is in `make soak`."""
+    asked = []
+    monkeypatch.setattr(cpu, "WORTH_A_LOOP", 0)
+    monkeypatch.setattr(compiled, "_has_compiler", lambda: True)
+    monkeypatch.setattr(compiled, "version_of", lambda function: asked.append(1) or function)
+    op = OPS["kda_recurrent"]
+    case = Case.parse(f"lens={'+'.join('1' * 35)},width=1,{others}", op)
+    subject_for(op).run(case).forbid(wrong_values, stray_changes)
+    assert len(asked) == 1 + 35 // compiled.AT_ONCE
 
 
 @pytest.mark.parametrize("drafter", ["near", "far", "one-hot"])

@@ -16,6 +16,7 @@ if INTERPRETED and not ON_AMD:
 fused_recurrent_kda = fla.entry_point("fla.ops.kda.fused_recurrent", "fused_recurrent_kda_fwd")
 chunk_kda = fla.entry_point("fla.ops.kda", "chunk_kda")
 causal_conv1d = fla.entry_point("fla.modules.causal_conv1d", "causal_conv1d")
+conv_update = fla.entry_point("fla.modules.causal_conv1d", "causal_conv1d_update")
 rms_norm_gated = fla.entry_point("fla.modules.norm.fused_norm_gate", "rms_norm_gated")
 
 RAW_INPUTS = {
@@ -67,6 +68,22 @@ def kda_prefill(
     live = (cu_seqlens.diff() > 0) & (state_indices >= 0)
     if live.any():
         on_dense_states(chunked, state, state_indices, has_initial_state, live, out)
+
+
+@backend.implements("causal_conv", capturable=False)
+def causal_conv(
+    x: Tensor, weight: Tensor, state: Tensor, cu_seqlens: Tensor, state_indices: Tensor,
+    num_accepted: Tensor, out: Tensor,
+) -> None:  # fmt: skip
+    if state.shape[2] > 3:
+        raise Unsupported("it decodes one token, and keeps nothing to roll back to")
+    live = (cu_seqlens.diff() > 0) & (state_indices >= 0)
+    rows, slots = cu_seqlens[:-1][live], state_indices[live]
+    if len(rows):  # It knows no slots, and keeps four inputs.
+        out[rows], kept = conv_update(
+            x[rows], F.pad(state[slots], (1, 0)), None, weight, None, "silu"
+        )
+        state[slots] = kept[..., 1:]
 
 
 @backend.implements("causal_conv_prefill", capturable=False)

@@ -1,10 +1,12 @@
 """KDA over all sequences at once: a token at a time to decode, a chunk at a time to prefill."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from harness.backends.torch import cpu
+from harness.backends.torch import compiled, cpu
 from harness.backends.torch.indexing import put_where, token_grid
 
 CHUNK = 16
@@ -21,10 +23,13 @@ def kda_recurrent(
     if N == 0 or len(q) == 0:
         return
     if cpu.suits(q, state[0].numel()):
-        q, k, v, g, beta = _activate(slice(None), q, k, v, gate, beta, a_log, dt_bias, lower_bound)
-        cpu.kda_recurrent(
-            q, k, v, g.exp(), beta, state, cu_seqlens, state_indices, num_accepted, out
-        )
+        given = q, k, v, gate, beta, a_log, dt_bias, lower_bound
+        if compiled.suits(state, state_indices, cu_seqlens.diff()):
+            states = [state[slot] for slot in state_indices[:, 0].tolist()]
+            out[:N] = compiled.decode(states, *compiled.version_of(_with_decay)(*given))
+        else:
+            tables = cu_seqlens, state_indices, num_accepted
+            cpu.kda_recurrent(*_with_decay(*given), state, *tables, out)
         return
     start = state_indices.gather(1, num_accepted[:, None].long() - 1)[:, 0]
     rows, exists = token_grid(cu_seqlens, W)
@@ -74,6 +79,11 @@ def _chunk(
     )
     o = (q * G.exp()) @ S.mT + qk.tril() @ delta
     return o, S * G[:, :, -1:].exp() + delta.mT @ seen[:, :, -1]
+
+
+def _with_decay(*given: Any) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+    q, k, v, g, beta = _activate(slice(None), *given)
+    return q, k, v, g.exp(), beta
 
 
 def _activate(

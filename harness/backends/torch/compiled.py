@@ -1,0 +1,58 @@
+"""Plain KDA decode of a large batch on a CPU, compiled so that a state takes two passes, not three.
+
+Compiling takes half a minute, and no case of `quick` is large enough for it.
+"""
+
+import shutil
+import sysconfig
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+FEWEST_SEQUENCES = 32
+AT_ONCE = 8  # sequences in one call, which costs as much as a pass over one
+
+
+def suits(state: Tensor, slots: Tensor, lengths: Tensor) -> bool:
+    return (
+        len(slots) >= FEWEST_SEQUENCES
+        and slots.shape[1] == 1
+        and state.dtype == torch.float32
+        and bool(((lengths == 1) & (slots[:, 0] >= 0)).all())
+        and _has_compiler()
+    )
+
+
+@cache
+def version_of(function: Callable[..., Any]) -> Callable[..., Any]:
+    return torch.compile(function)
+
+
+def decode(states: list[Tensor], *activated: Tensor) -> Tensor:
+    """Updates the states in place, and returns the outputs."""
+    outputs = []
+    for first in range(0, len(states), AT_ONCE):
+        some = slice(first, min(first + AT_ONCE, len(states)))
+        step = version_of(_step) if len(states[some]) == AT_ONCE else _step
+        outputs.append(step(states[some], *(x[some] for x in activated)))
+    return torch.cat(outputs)
+
+
+def _step(states: list[Tensor], *activated: Tensor) -> Tensor:
+    outputs = []
+    for S, q, k, v, decay, beta in zip(states, *activated, strict=True):
+        kept = S * decay[:, None]
+        delta = beta * (v - (kept * k[:, None]).sum(-1))
+        outputs.append((kept * q[:, None]).sum(-1) + delta * (k * q).sum(-1, keepdim=True))
+        S.copy_(kept + delta[..., None] * k[:, None])
+    return torch.stack(outputs)
+
+
+@cache
+def _has_compiler() -> bool:
+    headers = Path(sysconfig.get_path("include"), "Python.h")
+    return shutil.which("g++") is not None and headers.exists()
