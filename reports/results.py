@@ -53,7 +53,7 @@ class Result:
     message: str = ""
     metrics: dict[str, Any] = field(default_factory=dict)
     repro: str = ""
-    kind: str | None = None  # of a failure: wrong, refusal, exception or copy
+    kind: str | None = None  # of a failure: such as wrong or refusal
     kernels: list[str] = field(default_factory=list)  # the Triton kernels that were launched
     emulated: bool = False
 

@@ -17,9 +17,7 @@ class Rounds:
     """One row for each, on the host, in the order in which they were verified."""
 
     sequence: Tensor  # by the order of admission
-    number: (
-        Tensor  # within its sequence. Round 0 verifies placeholders, and not the draft's tokens.
-    )
+    number: Tensor  # within its sequence. Round 0 verifies placeholders, and no drafts.
     anchor: Tensor  # the position of the last token committed before it
     drafts: Tensor  # [·, K]
     verified: Tensor  # how many of them the scheduler sent to the target

@@ -48,6 +48,7 @@ class Builder(Arithmetic):
         addresses = pointers.data
         lanes = mask if mask.shape == addresses.shape else np.full(addresses.shape, mask)
         used, size = addresses[lanes], numpy_type(pointers.get_element_ty()).itemsize
+        checker.active().count_effort(addresses.size)
         checker.active().access(access, origin_of(pointers), used.view(np.int64), size, len(used))
         return addresses, lanes
 

@@ -19,7 +19,7 @@ from harness.emulation.views import Addresses, View
 from harness.errors import Failure
 
 # With the arithmetic between accesses. A measure of work that, unlike a clock, repeats exactly.
-SECONDS_PER_ACCESS, SECONDS_PER_LANE = 1e-3, 2e-7
+SECONDS_PER_ACCESS, SECONDS_PER_LANE = 3e-4, 1e-7
 
 
 class Access(StrEnum):
@@ -61,16 +61,12 @@ class Checker:
         self.undefined_loads: dict[Line, None] = {}
         self.conflicts: dict[int, str] = {}  # by the launch's number
         self.program: int | Array = 0  # or several, in lockstep
-        self.accesses = self.lanes = 0
+        self.effort = 0.0
         self.loaded: Counter[str] = Counter()  # bytes, by the name of the view
         self.stored: Counter[str] = Counter()
         self._log: races.Log | None = None
         self._owners: dict[View, View | None] = {}
         self._pointed_to: list[View] = []
-
-    @property
-    def effort(self) -> float:
-        return SECONDS_PER_ACCESS * self.accesses + SECONDS_PER_LANE * self.lanes
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -92,7 +88,7 @@ class Checker:
 
     def checkpoint(self) -> dict[str, Any]:
         """The attributes that accesses in lockstep change, as they are now."""
-        names = ("accesses", "lanes", "loaded", "stored", "undefined_loads")
+        names = ("loaded", "stored", "undefined_loads")
         return {name: copy(getattr(self, name)) for name in names} | {"stray": self.stray}
 
     def rule_out_conflicts(self) -> None:
@@ -124,6 +120,10 @@ class Checker:
             float(ml_dtypes.finfo(dtype).max) / 2 if self.poison == "huge" else float(self.poison)
         )
 
+    def count_effort(self, lanes: int) -> None:
+        """Of one access, by however many programs, masked lanes included."""
+        self.effort += SECONDS_PER_ACCESS + SECONDS_PER_LANE * lanes
+
     def access(
         self,
         access: Access,
@@ -133,8 +133,6 @@ class Checker:
         shares: int | Array,
     ) -> None:
         """`shares` is how many of the addresses are each running program's."""
-        self.accesses += 1 if isinstance(self.program, int) else len(self.program)
-        self.lanes += len(addresses)
         if origin is not None and len(addresses):
             self._judge(access, origin, addresses, size, shares)
         # A pointer that was read from a table has no origin, and each lane may go elsewhere.

@@ -69,13 +69,5 @@ def _cause(result: Result) -> tuple[object, ...]:
     blamed = re.search(r" at (\S+:\d+) in ", result.message)
     wrong = re.search(r"^(\w+)(?:\[.*?\])* (is|changed) ", result.message, re.MULTILINE)
     exception = re.search(r"^\w+(Error|Exception)\b", result.message, re.MULTILINE)
-    sign = (
-        blamed[1]
-        if blamed
-        else wrong.groups()
-        if wrong
-        else exception[0]
-        if exception
-        else result.check
-    )
-    return result.backend, result.op, result.status, result.kind, sign
+    sign = (blamed and blamed[1]) or (wrong and wrong.groups()) or (exception and exception[0])
+    return result.backend, result.op, result.status, result.kind, sign or result.check

@@ -10,8 +10,7 @@ from reference.sampling.filters import distribution
 def rejection_sample(
     draft_tokens: Tensor,  # [R, K]
     num_draft: Tensor,  # [R], from 0 to K. Later drafts, and logits after that row, are padding.
-    draft_probs: Tensor
-    | None,  # [R, K, V], float32. None if the drafts were chosen without chance.
+    draft_probs: Tensor | None,  # [R, K, V], float32. None if the drafts were not sampled.
     target_logits: Tensor,  # [R, K + 1, V]
     temperature: Tensor,  # [R], float32
     seeds: Tensor,  # [R], int64

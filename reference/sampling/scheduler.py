@@ -24,6 +24,5 @@ def prefix_schedule(confidences: Tensor, running: Tensor, *, steps_per_second: T
     # Stop at the first step that does not gain. A later confidence depends on the tokens drawn
     # before it, so a search that went on would choose by those tokens, and bias the output.
     best = ((throughput.diff() > 0) & (ranked > 0)).cumprod(0).sum()
-    return (
-        torch.empty_like(order).scatter(0, order, (admitted[1:] <= best).long()).view(R, K).sum(1)
-    )
+    is_admitted = torch.empty_like(order).scatter(0, order, (admitted[1:] <= best).long())
+    return is_admitted.view(R, K).sum(1)

@@ -115,7 +115,7 @@ def seen(body, capsys):
             each_program[GRID](x, out, body)
     except Failure as error:
         failure = str(error)
-    counts = checker.effort, checker.loaded, checker.stored
+    counts = checker.loaded, checker.stored
     return out.view(torch.int32).tolist(), counts, checker.remarks(), failure, capsys.readouterr()
 
 

@@ -86,6 +86,7 @@ class LockstepBuilder(Builder):
         else:
             used, shares = addresses[lanes], lanes.reshape(count, -1).sum(1)
         size = numpy_type(pointers.get_element_ty()).itemsize
+        checker.active().count_effort(addresses.size)
         checker.active().access(access, origin, used.view(np.int64), size, shares)
         return addresses, lanes
 
