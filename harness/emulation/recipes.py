@@ -35,7 +35,7 @@ class Draft:
         self.constants: set[int] = set()
         self.instructions: list[_Instruction] = []
         self.depends_on_values = False
-        self._plain = type(builder)
+        self._plain: type = type(builder)
 
     def watched(self, tensor: tl.tensor) -> tl.tensor:
         """Stands in for one of the call's tensors. They take the first places, in order."""
@@ -141,7 +141,8 @@ def _getter(places: list[int]) -> Callable[[list[Any]], Any]:
 class _Watched(TensorHandle):
     def __init__(self, draft: Draft, place: int) -> None:
         self.draft, self.place = draft, place
-        self.dtype, self.attr = draft.values[place].dtype, {}
+        self.dtype = draft.values[place].dtype
+        self.attr: dict[str, Any] = {}
 
     @property
     def data(self) -> Any:

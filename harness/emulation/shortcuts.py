@@ -89,7 +89,7 @@ class _NoConstant(Exception):
     pass
 
 
-def _constant(value: Any) -> Hashable:
+def _constant(value: Any) -> tuple[object, ...]:
     """Equal only where Triton sees no difference, unlike 1 and True, or 0.0 and -0.0."""
     kind = type(value)
     if kind is tuple or kind is list:
