@@ -48,7 +48,7 @@ def test_one_impossible_draw_is_enough():
 def test_a_fast_backend_gets_the_draws_for_a_hundredth_and_an_emulated_one_a_fixed_number(
     run_suites,
 ):
-    case = "lens=1,width=1,vocabulary=8,dtype=f32,heat=one,drafter=far"
+    case = "lens=1,width=1,vocabulary=32,dtype=f32,heat=one,drafter=far"
     options = (
         "--platform=rocm",
         "--emulate",

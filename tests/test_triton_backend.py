@@ -51,10 +51,10 @@ def test_the_wide_tiles_of_sm_90_are_right(op, case, monkeypatch):
 def test_decode_reads_the_cache_once_for_each_tile_of_16_query_rows(heads, tiles, monkeypatch):
     loaded, access = [], Checker.access
 
-    def counted(self, kind, origin, addresses, size):
+    def counted(self, kind, origin, addresses, *rest):
         if kind is Access.LOAD and origin.name == "cache":
             loaded.append(len(addresses))
-        access(self, kind, origin, addresses, size)
+        access(self, kind, origin, addresses, *rest)
 
     monkeypatch.setattr(Checker, "access", counted)
     launches = call("mla_decode", f"lens=4,context=596,heads={heads}").launches
