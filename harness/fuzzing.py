@@ -38,7 +38,14 @@ def any_case(op: Op[Any]) -> st.SearchStrategy[Case]:
         views=st.lists(view, max_size=3, unique_by=lambda pair: pair[0]).map(tuple),
         poison=st.sampled_from([None, *POISONS]),
         guards=st.booleans(),
-    )
+    ).filter(lambda case: not _has_equal_tokens(case, op))
+
+
+def _has_equal_tokens(case: Case, op: Op[Any]) -> bool:
+    """A chunked kernel rounds equal tokens alike, so that its errors add up where the baseline's
+    cancel. Over a whole chunk, a correct one can then exceed the bound. `strides` sends a few."""
+    repeated = [name for name, layout in case.layouts(op).items() if layout == "broadcast"]
+    return op.matrix_units and sum(op.arguments[name].is_activation for name in repeated) > 1
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import combinations
 from typing import Any, TypeVar
 
 from harness.backend import Backend, Implementation
@@ -98,6 +99,7 @@ class Subject:
 
 
 def _twins(case: Case) -> list[Case]:
-    """With no views, and with each one left out, since a backend may need one of the others."""
-    fewer = [tuple(view for view in case.views if view != left_out) for left_out in case.views]
-    return [replace(case, views=views, far=None) for views in dict.fromkeys([(), *fewer])]
+    """With no views first, and then with only some, since a backend may need those."""
+    counts = [count for count in range(len(case.views)) if count in (0, 1, len(case.views) - 1)]
+    fewer = [views for count in counts or [0] for views in combinations(case.views, count)]
+    return [replace(case, views=views, far=None) for views in fewer]

@@ -5,7 +5,7 @@ from dataclasses import asdict
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harness.case import Case
@@ -124,6 +124,13 @@ def test_cases_saturate_and_underflow_each_fp8_type(cache):
 def test_an_id_is_the_whole_case(op, data):
     case = data.draw(any_case(op))
     assert Case.parse(case.id, op) == case
+
+
+@given(case=any_case(OPS["kda_prefill"]))
+@settings(max_examples=300)
+def test_fuzzing_gives_a_chunked_kernel_no_run_of_equal_tokens(case):
+    layouts = case.layouts(OPS["kda_prefill"])
+    assert not layouts.get("k") == layouts.get("beta") == "broadcast"
 
 
 @every_op

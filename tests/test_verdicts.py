@@ -1,5 +1,6 @@
 """What passes, what fails, and what a failure says."""
 
+import math
 import sys
 from unittest import mock
 
@@ -8,12 +9,14 @@ import torch
 
 from harness import Backend, Unsupported
 from harness.case import Case
+from harness.compare import RoundedOperands
 from harness.errors import CannotEmulate, Failure, Kind
 from harness.ops import OPS
 from harness.platforms.platform import choose
 from harness.rules import stray_changes, wrong_values
 from harness.subject import Subject
 from reference import kernels
+from reference.kernels import paged
 
 
 def judge(op, function, case, **declarations):
@@ -79,6 +82,21 @@ def test_softplus_may_be_exact_or_as_kernels_write_it(softplus):
 
     case = "lens=8+8+8,width=8,heads=12,dtype=f32,bound=none,decay=slow"
     assert judge("kda_recurrent", implementation, case).record.metrics["error"] < 0.3
+
+
+@pytest.mark.parametrize("dtype", ["f32", "f16", "bf16"])
+@pytest.mark.parametrize("into_q", ["nothing", "the scale", "the scale in base 2"])
+def test_high_scores_may_be_scaled_in_any_order(dtype, into_q):
+    def implementation(q, cache, indices, sink, scale, out, *, softmax_scale):
+        factor = {"nothing": 1, "the scale": softmax_scale}.get(into_q, softmax_scale / math.log(2))
+        entries = paged.read(cache, indices[0][indices[0] >= 0], scale).float()
+        with RoundedOperands(q.dtype):
+            scores = ((factor * q[0].float()) @ entries.T) * (softmax_scale / factor)
+            out[0] = torch.cat([scores, sink[:, None]], 1).softmax(-1)[:, :-1] @ entries
+
+    for dim in (16, 24, 32, 48, 64, 128, 512):
+        case = f"lens=1,width=1,context=0,zero=false,dtype={dtype},scores=high,dim={dim}"
+        judge("sparse_attention", implementation, case)
 
 
 def test_undefined_rows_are_never_compared():
@@ -147,15 +165,17 @@ def test_declining_a_view_is_a_refusal(error):
     assert failure.value.kind is Kind.REFUSAL
 
 
-def test_a_view_is_refused_even_by_a_kernel_that_needs_another():
+@pytest.mark.parametrize("views", ["x:transposed", "x:transposed,out:transposed"])
+def test_a_view_is_refused_even_by_a_kernel_that_needs_another(views):
     def implementation(x, gate, weight, out, *, eps):
         if gate.is_contiguous():
             raise Unsupported("the gate must be a part of a projection")
         assert x.is_contiguous()
+        assert out.is_contiguous()
         kernels.gated_norm(x, gate, weight, out, eps=eps)
 
     with pytest.raises(Failure) as failure:
-        judge("gated_norm", implementation, "x:transposed,gate:row-gaps")
+        judge("gated_norm", implementation, f"{views},gate:row-gaps")
     assert failure.value.kind is Kind.REFUSAL
 
 

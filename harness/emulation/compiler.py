@@ -69,6 +69,8 @@ class Compiler:
             if fits and not self.every_config:
                 break
         if not fits and self.failure:
+            if len(tuner.configs) > 1:
+                self._fail(f"No configuration fits. In the last, {self.failure}", DoesNotFit)
             raise self.failure
         self.failure = None
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import torch
 from hypothesis import strategies as st
 from torch import Tensor
 
@@ -27,7 +28,11 @@ def operands(p: AttentionParams, paging: Paging, width: int, draw: Draw) -> dict
     q = draw.normal(paging.sequences.shape.rows, p.heads, width) * (8 if p.scores == "sharp" else 1)
     entries: Tensor = draw.normal(paging.pages, paging.page_size, width)
     if p.scores in SHIFTS:
-        q[..., -1], entries[..., -1] = SHIFTS[p.scores] / softmax_scale, 1
+        # In few bits. Or else a float32 baseline, which scales q first, would get a round number,
+        # and lose nothing to tf32 where a kernel that scales last does.
+        shift = torch.tensor(SHIFTS[p.scores] / softmax_scale)
+        q[..., -1] = shift.bfloat16() if p.dtype == "f32" else shift
+        entries[..., -1] = 1
     return {
         "q": q.to(DTYPES[p.dtype]),
         "cache": quantize(entries, p.scale(), p.cache_type),
