@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from harness.backend import Backend, Implementation
 from harness.call import Call, Trial
-from harness.case import Case
+from harness.case import ALL, Case
 from harness.errors import Failure, Kind, Unsupported
 from harness.op import Op
 from harness.platforms.platform import Platform
@@ -82,7 +82,7 @@ class Subject:
             views += [f"far={case.far}"] if case.far else []
             # After a fault on a device, nothing more can be learnt in this process.
             may_be_refusal = complained and views and self.platform.answers()
-            if not (may_be_refusal and any(map(self._accepts, _twins(case)))):
+            if not (may_be_refusal and any(map(self._accepts, _twins(case, self.op)))):
                 raise
             message = f"Refusal of a view ({', '.join(views)}) whose contiguous twin is accepted"
             raise Failure(f"{message}: {error}", Kind.REFUSAL) from error
@@ -98,8 +98,12 @@ class Subject:
         return True
 
 
-def _twins(case: Case) -> list[Case]:
+def _twins(case: Case, op: Op[Any]) -> list[Case]:
     """With no views first, and then with only some, since a backend may need those."""
     counts = [count for count in range(len(case.views)) if count in (0, 1, len(case.views) - 1)]
     fewer = [views for count in counts or [0] for views in combinations(case.views, count)]
+    for target, layout in case.views:
+        if target == ALL:
+            names = replace(case, views=((ALL, layout),)).layouts(op)
+            fewer.append(tuple((n, layout) for n in names if op.arguments[n].is_activation))
     return [replace(case, views=views, far=None) for views in fewer]

@@ -165,17 +165,20 @@ def test_declining_a_view_is_a_refusal(error):
     assert failure.value.kind is Kind.REFUSAL
 
 
-@pytest.mark.parametrize("views", ["x:transposed", "x:transposed,out:transposed"])
+@pytest.mark.parametrize(
+    "views",
+    ["x:transposed,gate:row-gaps", "x:transposed,out:transposed,gate:row-gaps", "all:row-gaps"],
+)
 def test_a_view_is_refused_even_by_a_kernel_that_needs_another(views):
     def implementation(x, gate, weight, out, *, eps):
         if gate.is_contiguous():
             raise Unsupported("the gate must be a part of a projection")
-        assert x.is_contiguous()
+        assert x[0].is_contiguous()
         assert out.is_contiguous()
         kernels.gated_norm(x, gate, weight, out, eps=eps)
 
     with pytest.raises(Failure) as failure:
-        judge("gated_norm", implementation, f"{views},gate:row-gaps")
+        judge("gated_norm", implementation, views)
     assert failure.value.kind is Kind.REFUSAL
 
 
