@@ -19,6 +19,10 @@ class Inconclusive(Exception):
 class CannotEmulate(Exception):
     """The emulator cannot compute this correctly, so it gives no verdict."""
 
+    def __init__(self, what: str, line: object = None) -> None:
+        super().__init__(what)
+        self.line = line  # of a compiled kernel, which no traceback has
+
 
 class WantsGpu(CannotEmulate):
     """A backend seems to insist that its tensors are on a GPU."""

@@ -15,6 +15,11 @@ _WRONG = (
 _CHANGED = "{argument}{element} changed from {before} to {after}, but "
 _COUNT = "\n    {count} elements changed{only}"
 _PROGRAM = "\n    program {program} at {line}"
+_WARP = "\n    program {program}, warp {warp} at {line}"
+_WARPS = (
+    "\n    warp {warp} of program {program} {access} it at {line}"
+    "\n    warp {other_warp} {other_access} it at {other_line}"
+)
 _ROUND = "Request {request}, round {round} (step {step}, anchor at position {anchor}): "
 _ROUNDS = "\n    {count} of {total} rounds differ in it"
 _FILTERED = "token {token} in row {row}, which has {probability:.3g} among {live} live tokens"
@@ -45,6 +50,22 @@ _FAILURES = {
     "memory/outside": "A kernel {access} outside `{argument}`: {where}" + _PROGRAM,
     "memory/read-only": "A kernel writes to `{argument}`, which is read-only" + _PROGRAM,
     "memory/no-tensor": "A kernel {access} address {address:#x}, where no tensor is" + _PROGRAM,
+    "memory/misaligned": (
+        "A kernel {access} {size} bytes of `{argument}` at once, from an address that is {excess} "
+        "past a multiple of {size}" + _WARP
+    ),
+    "memory/outside-space": (
+        "A kernel {access} outside its {argument}: at byte {offset}, of {size}" + _WARP
+    ),
+    "shared/race": "Two warps use byte {offset} of shared memory with no barrier between:" + _WARPS,
+    "shared/in-flight": (
+        "Byte {offset} of shared memory is used with no wait for the copy that fills it:" + _WARPS
+    ),
+    "shared/no-mbarrier": "Nothing has initialised the mbarrier at byte {offset}" + _WARP,
+    "kernel/trap": "A kernel traps, as a failed assertion does" + _WARP,
+    "kernel/stuck": "A kernel waits for ever at `{instruction}`, for threads that never come"
+    + _WARP,
+    "kernel/launch": "The chip refuses to launch {argument}: {reason}{at}",
     "memory/operator": "The operator {argument} is sent an index outside a tensor: {error}",
     "memory/stale-pointer": "The operator {argument} is sent an address where no tensor is.",
     "memory/freed": (
@@ -114,12 +135,19 @@ _FAILURES = {
 }
 _WARNINGS = {
     "memory/outside-view": "Warning: a kernel loads outside `{argument}`: {where}{at}",
+    "shared/unwritten": (
+        "Warning: a kernel {access} byte {offset} of shared memory before anything has written it, "
+        "and gets garbage{at}"
+    ),
     "ingest/caveat": "{text}",
 }
 _CLUES = {
     "memory/race": (
         "Two programs share an element of `{argument}`:\n    program {program} {access} it at "
         "{line}\n    program {other_program} {other_access} it at {other_line}"
+    ),
+    "memory/warp-race": (
+        "Two warps share an element of `{argument}` with no barrier between:" + _WARPS
     ),
     "memory/undefined-lanes": (
         "A masked load with no `other` leaves lanes undefined. They were filled with {poison}{at}"

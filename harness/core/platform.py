@@ -2,7 +2,7 @@
 
 import importlib
 import platform as host
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -19,6 +19,7 @@ class Platform:
     arch: str
     device_name: str
     emulated: bool
+    compiled: bool = False  # whether Triton's kernels are emulated as PTX, and not as source
 
     @property
     def device(self) -> torch.device:
@@ -33,8 +34,17 @@ class Platform:
         """The command-line options that choose this platform again."""
         words = ["--platform", self.name]
         if self.emulated:
-            return [*words, "--arch", self.arch] + ["--emulate"] * emulation_forced
+            words += ["--arch", self.arch] + ["--emulate"] * emulation_forced
+            return words + ["--compiled"] * self.compiled
         return words + ["--require-device"] * (not self.on_host)
+
+    def as_compiled(self) -> "Platform":
+        """For `--compiled`. A device runs compiled code anyway."""
+        if self.on_host and self.name != "cuda":
+            raise BadInput(
+                "--compiled emulates only NVIDIA's chips. Use --platform cuda, or drop it."
+            )
+        return replace(self, compiled=self.emulated)
 
     def device_count(self) -> int:
         return 1 if self.on_host else torch.get_device_module(self.device).device_count()

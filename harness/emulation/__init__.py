@@ -1,4 +1,6 @@
-"""A GPU on the host: Triton's interpreter with corrections, a memory checker, and graph capture.
+"""A GPU on the host: two interpreters, a memory checker, and graph capture.
+
+One runs Triton's source, and is Triton's own with corrections. The other runs PTX.
 
 Every patch of Triton's internals is in this package, and none is applied on a real device.
 """
@@ -8,10 +10,17 @@ import os
 import sys
 
 from harness.core.errors import BadInput
+from harness.emulation.building import host_compiler
 
 OLDEST_TRITON = (3, 6)
 
-_installed_for: tuple[str, str] | None = None
+_installed_for: tuple[str, str] | None = None  # for the source interpreter
+_chip: tuple[str, str] | None = None
+
+
+def emulated_chip() -> tuple[str, str] | None:
+    """The platform and the architecture that this process emulates, if any."""
+    return _chip
 
 
 def is_active() -> bool:
@@ -30,13 +39,41 @@ def take_over(platform: str, arch: str) -> None:
         adopt_kernels()
 
 
-def install(platform: str, arch: str) -> None:
-    """Interpret all of this process's Triton kernels from now on, by the rules of one chip.
+def install(platform: str, arch: str, compiled: bool = False) -> None:
+    """Interpret all of this process's kernels from now on, by the rules of one chip.
 
-    Call this before anything imports Triton. It does nothing if Triton is not installed.
+    Triton's run as PTX if `compiled`, and otherwise as source. Call this before anything imports
+    Triton, which need not be installed.
     """
+    global _chip
+    _chip = platform, arch
+    if importlib.util.find_spec("triton") is not None:
+        (_interpret_ptx if compiled else _interpret_source)(platform, arch)
+
+
+def _interpret_ptx(platform: str, arch: str) -> None:
+    if os.environ.pop("TRITON_INTERPRET", "0") not in ("", "0") and "triton" in sys.modules:
+        raise BadInput(
+            "Triton was imported with TRITON_INTERPRET set, so it cannot compile. Unset it."
+        )
+    host_compiler()  # now, so that a missing one stops the run with one message
+    if too_old := _too_old():
+        raise BadInput(f"{too_old}. Install 3.6 or newer.")
+    from harness.emulation.triton import compiled
+
+    compiled.install(platform, arch)
+
+
+def _too_old() -> str | None:
+    import triton  # late, because Triton reads TRITON_INTERPRET on import
+
+    is_too_old = tuple(map(int, triton.__version__.split(".")[:2])) < OLDEST_TRITON
+    return f"Triton {triton.__version__} is too old to emulate" if is_too_old else None
+
+
+def _interpret_source(platform: str, arch: str) -> None:
     global _installed_for
-    if _installed_for == (platform, arch) or importlib.util.find_spec("triton") is None:
+    if _installed_for == (platform, arch):
         return
     if _installed_for is None and "triton" in sys.modules and not os.getenv("TRITON_INTERPRET"):
         raise BadInput(
@@ -44,10 +81,7 @@ def install(platform: str, arch: str) -> None:
             "a conftest.py. Use `harness run`, or set TRITON_INTERPRET=1."
         )
     os.environ["TRITON_INTERPRET"] = "1"
-    import triton  # only now, because Triton reads that variable on import
-
-    if tuple(map(int, triton.__version__.split(".")[:2])) < OLDEST_TRITON:
-        reason = f"Triton {triton.__version__} is too old to emulate"
+    if reason := _too_old():
         if platform != "npu":
             raise BadInput(f"{reason}. Install 3.6 or newer.")
         from harness.emulation.triton.driver import decline_launches

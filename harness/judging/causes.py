@@ -23,7 +23,7 @@ def causes(results: Sequence[Result]) -> Iterator[str]:
 
 
 def with_repro(result: Result, is_brief: bool = False) -> str:
-    label = f"{result.status}, emulated" if result.emulated else result.status
+    label = f"{result.status}, {result.how_emulated}" if result.emulated else result.status
     brief = "\n".join(result.message.splitlines()[:2])
     how = f"Repro: {result.repro}" if result.repro else f"Case: {result.case}"
     return f"[{label}] {brief if is_brief else result.message}\n{how}"

@@ -10,10 +10,15 @@ def add_options(add: Callable[..., object]) -> None:
     add("--require-device", action="store_true", help="refuse to emulate")
     add("--emulate", action="store_true", help="emulate even where there is a device or a driver")
     add(
+        "--compiled",
+        action="store_true",
+        help="emulate Triton kernels as they are compiled for an NVIDIA chip, and not as source",
+    )
+    add(
         "--backend",
         action="append",
         default=[],
-        metavar="NAME|FILE.py|module:attr",
+        metavar="NAME|FILE.py|FILE.cu|module:attr",
         help="repeatable. Default: torch, and triton unless the platform is cpu",
     )
     add(

@@ -92,7 +92,12 @@ def make_plan(options: Namespace, device: int = 0) -> Plan:
     require_one_of(["quick", "full"], options.level, "level")
     shard = _shard(options.shard)
     platform = start_platform(
-        options.platform, options.arch, options.require_device, options.emulate, device
+        options.platform,
+        options.arch,
+        options.require_device,
+        options.emulate,
+        device,
+        compiled=options.compiled,
     )
     engines = load_engines(options.engine, options.engine_source, platform.name)
     has_backends = options.backend or not engines
@@ -120,13 +125,20 @@ def make_plan(options: Namespace, device: int = 0) -> Plan:
 
 
 def start_platform(
-    name: str | None, arch: str | None, require_device: bool, emulate: bool, device: int = 0
+    name: str | None,
+    arch: str | None,
+    require_device: bool,
+    emulate: bool,
+    device: int = 0,
+    *,
+    compiled: bool = False,
 ) -> Platform:
     """This must come before any backend is imported."""
     platform = choose(name, arch, require_device=require_device, emulate=emulate)
+    platform = platform.as_compiled() if compiled else platform
     platform.use_device(device)
     if platform.on_host and not require_device:
-        emulation.install(platform.name, platform.arch)
+        emulation.install(platform.name, platform.arch, platform.compiled)
     return platform
 
 

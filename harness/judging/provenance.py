@@ -23,6 +23,7 @@ _PACKAGES = (
     "numpy",
     "vllm",
     "fla-core",
+    "flashinfer-python",
     "sglang",
     "amd-aiter",
     "vllm-ascend",
@@ -46,6 +47,7 @@ def describe_run(platform: Platform, seed: int) -> Run:
         seed=seed,
         edits=_edits(),
         commit_time=_commit_time(),
+        compiled=platform.compiled,
     )
 
 

@@ -38,6 +38,7 @@ def conclude(result: Result, subject: Subject, error: Exception | None) -> Resul
         metrics=subject.metrics,
         kernels=list(subject.kernels),
         emulated=subject.is_emulated,
+        interpreters=sorted(map(str, subject.interpreters)),
     )
 
 

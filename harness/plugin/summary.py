@@ -129,7 +129,9 @@ class Summary:
     def _where(self) -> str:
         run = self.outline.run
         if run.emulated:
-            return f"{run.platform} {run.arch}, emulated on the CPU"
+            used = {name for result in self.results for name in result.interpreters}
+            how = " from PTX" if run.compiled else ", with CUDA from PTX" * ("ptx" in used)
+            return f"{run.platform} {run.arch}, emulated on the CPU{how}"
         if any(result.emulated for result in self.results):
             return "cpu, with Triton kernels emulated"
         return f"{run.platform} {run.arch}, native on {run.device}"

@@ -184,7 +184,10 @@ class Session(ExitStack):
         require_layouts(self.implementation.requires, tensors)
         named = tensors | self.memory.retired_views()
         writable = list(filter(step.may_write, tensors))
-        launch.checker = Checker(named, writable, poison=poison, orders=launch.orders)
+        launch.checker = Checker(
+            named, writable, poison=poison, orders=launch.orders,
+            counts_costs=self.subject.counts_costs,
+        )  # fmt: skip
         launch.traffic = Traffic(tensors, poison)
         # torch may pick other kernels while it is watched, so a graph that is timed never is.
         is_watched = poison or (self.count_traffic and launch.how == "eager")

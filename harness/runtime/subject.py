@@ -10,7 +10,7 @@ import torch
 from typing_extensions import TypeVar
 
 from harness.core.case import Case
-from harness.core.errors import CannotEmulate, Inconclusive, Unsupported, WantsGpu
+from harness.core.errors import BadInput, CannotEmulate, Inconclusive, Unsupported, WantsGpu
 from harness.core.findings import Failure, FailureKind, Finding, finding
 from harness.core.frames import describe, headline, raised_at
 from harness.core.op import Contract
@@ -50,6 +50,8 @@ class Subject(Generic[C]):
     # What goes into the test's result.
     metrics: dict[str, float] = field(default_factory=dict)
     kernels: dict[str, None] = field(default_factory=dict)  # that were launched, in order
+    interpreters: set[str] = field(default_factory=set)  # that ran them
+    counts_costs: bool = False  # of compiled code, which slows it
     remarks: list[Finding] = field(default_factory=list)  # warnings and notes
     elements_watched: int = 0  # for stray writes
     fallback: Fallback | None = None
@@ -81,14 +83,16 @@ class Subject(Generic[C]):
                 yield
         except (KeyboardInterrupt, MemoryError, torch.OutOfMemoryError, Unsupported, Inconclusive):
             raise
+        except BadInput:  # such as a compiler that is missing
+            raise
         except CannotEmulate as error:
-            line = raised_at(error)
+            line = error.line or raised_at(error)
             raise CannotEmulate(
                 f"The emulator cannot compute {error}, so it gives no verdict. "
                 "Run this on a device." + (f"\n    at {line}" if line else "")
             ) from error
         except Failure as failure:
-            raise checker.stray or failure from None
+            raise failure from None
         except BaseException as error:  # sys.exit, too
             if on_host and _WANTS_A_GPU.search(describe(error)):
                 raise WantsGpu(
@@ -97,8 +101,7 @@ class Subject(Generic[C]):
                 ) from error
             name = f"exception/{type(error).__name__}"
             raised = finding(name, line=raised_at(error), error=headline(error))
-            raise checker.stray or Failure(raised, kind=FailureKind.EXCEPTION) from error
+            raise Failure(raised, kind=FailureKind.EXCEPTION) from error
         finally:
             self.kernels.update(dict.fromkeys(checker.launches))
-        if checker.stray:
-            raise checker.stray
+            self.interpreters |= checker.interpreters

@@ -57,10 +57,17 @@ class Result:
     metrics: dict[str, Any] = field(default_factory=dict)
     repro: str = ""
     kind: str | None = None  # the kind of failure, such as `wrong` or `refusal`
-    kernels: list[str] = field(default_factory=list)  # the Triton kernels that were launched
+    kernels: list[str] = field(default_factory=list)  # those that were launched
     emulated: bool = False
     findings: list[Finding] = field(default_factory=list)  # the data behind `message`
     reachable: bool = False  # for a known failure: whether its entry says that a server can meet it
+    interpreters: list[str] = field(default_factory=list)  # that ran its kernels: `source`, `ptx`
+
+    @property
+    def how_emulated(self) -> str:
+        """Such as "emulated from PTX", or "" for a native result."""
+        names = " and ".join(name.replace("ptx", "PTX") for name in self.interpreters)
+        return "emulated" * self.emulated + f" from {names}" * bool(names)
 
     @property
     def passed_with_warning(self) -> bool:
@@ -98,3 +105,4 @@ class Run:
     ops: list[str] = field(default_factory=list)  # empty for all
     edits: str = ""  # a checksum of the changes that were not committed, if there were any
     commit_time: int | None = None  # in seconds since 1970
+    compiled: bool = False  # whether Triton's kernels were emulated as compiled, and not as source

@@ -118,7 +118,7 @@ _load = cache(RemoteTest.load)
 
 def _start(test: RemoteTest, device: int) -> None:
     if test.platform.on_host:
-        emulation.install(test.platform.name, test.platform.arch)
+        emulation.install(test.platform.name, test.platform.arch, test.platform.compiled)
     test.platform.use_device(device)
     _load(test)
 

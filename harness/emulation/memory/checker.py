@@ -1,7 +1,7 @@
 """The memory checker: what the kernels of one call may read and write."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
 from enum import StrEnum
@@ -11,7 +11,7 @@ import ml_dtypes
 import numpy as np
 from torch import Tensor
 
-from harness.core.findings import Failure, Finding, SourceLine, finding
+from harness.core.findings import Failure, Finding, Severity, SourceLine, finding
 from harness.emulation.memory import races
 from harness.emulation.memory.live_tensors import view_at
 from harness.emulation.memory.source import kernel_line
@@ -35,6 +35,11 @@ class Order(StrEnum):
     TOGETHER = "all at once"
 
 
+class Interpreter(StrEnum):
+    SOURCE = "source"  # of Triton's Python
+    PTX = "ptx"
+
+
 class NotInLockstep(Exception):
     """The programs of this launch must run one by one."""
 
@@ -49,21 +54,25 @@ class Checker:
         *,
         poison: str | None = None,
         orders: Mapping[int, Order] | None = None,
+        counts_costs: bool = False,
     ) -> None:
         self.arguments = [View(name, tensor) for name, tensor in arguments.items()]
         self.writable = writable
         self.poison = poison  # for the lanes that a masked load leaves undefined
         self.orders = orders or {}  # by the launch's number, where it is not FORWARD
         self.launches: list[str] = []
-        self.stray: Failure | None = None  # kept, in case the backend swallows the exception
+        self.interpreters: set[Interpreter] = set()  # that ran them
+        self.stray: Exception | None = None  # kept, in case the backend swallows or wraps it
         self.warnings: dict[SourceLine, Finding] = {}
         self.undefined_loads: dict[SourceLine, None] = {}
-        self.conflicts: dict[int, Finding] = {}  # by the launch's number
+        self.conflicts: dict[int, Finding] = {}  # why a launch, by its number, is in doubt
         self.synchronized: set[int] = set()  # the launches whose programs wait for each other
         self.program: int | Array = 0  # the running program, or several in lockstep
+        self.line: Callable[[], SourceLine] = kernel_line  # the one that is running
         self.effort = 0.0  # estimated seconds of work
         self.loaded: Counter[str] = Counter()  # bytes, by the name of the view
         self.stored: Counter[str] = Counter()
+        self.costs: Counter[str] | None = Counter() if counts_costs else None  # of compiled code
         self._log: races.AccessLog | None = None
         self._owners: dict[View, View | None] = {}
         self._pointed_to: list[View] = []
@@ -73,18 +82,34 @@ class Checker:
         _active.append(self)
         try:
             yield
+        except Exception as error:
+            if self.stray in (None, error):
+                raise
         finally:
             _active.pop()
+        if self.stray:
+            raise self.stray
 
     @contextmanager
-    def launch(self, kernel: str) -> Iterator[Order]:
+    def launch(self, kernel: str, interpreter: Interpreter) -> Iterator[Order]:
         number = len(self.launches)
         self.launches.append(kernel)
-        self._log = races.AccessLog()
+        self.interpreters.add(interpreter)
+        self._log, self.line = races.AccessLog(), kernel_line
         yield self.orders.get(number, Order.FORWARD)
         if self._log and (conflict := self._log.conflict()):
-            self.conflicts[number] = conflict
+            self.doubt(conflict)
         self._log, self._owners, self._pointed_to = None, {}, []
+
+    def doubt(self, reason: Finding) -> None:
+        """This launch's result may depend on what a chip does not promise, so it is run again."""
+        self.conflicts.setdefault(len(self.launches) - 1, reason)
+        if reason.severity is Severity.WARNING and reason.line:
+            self.warnings.setdefault(reason.line, reason)
+
+    def fail(self, found: Finding) -> NoReturn:
+        self.stray = Failure(found)
+        raise self.stray
 
     def checkpoint(self) -> dict[str, Any]:
         """The attributes that accesses in lockstep change, as they are now."""
@@ -101,13 +126,12 @@ class Checker:
 
     def remarks(self) -> list[Finding]:
         """The warnings, and the clues that may explain a wrong result."""
-        races = list(self.conflicts.values())
+        found = [*self.warnings.values(), *self.conflicts.values()]
         lanes = (
             finding("memory/undefined-lanes", line=line, poison=self.poison)
             for line in self.undefined_loads
         )
-        distinct = (race for n, race in enumerate(races) if race not in races[:n])
-        return [*self.warnings.values(), *distinct, *lanes]
+        return [*(each for n, each in enumerate(found) if each not in found[:n]), *lanes]
 
     def programs_synchronize(self) -> None:
         """This launch takes locks or waits on flags, so sharing an address is no sign of a race."""
@@ -136,63 +160,66 @@ class Checker:
     ) -> None:
         """Check an access. `shares` is how many of the addresses belong to each program."""
         if origin is not None and len(addresses):
-            self._judge(access, origin, addresses, size, shares)
+            self._record(access, origin, addresses, size, shares)
         # A pointer that was read from a table has no origin, and each lane may go elsewhere.
         while origin is None and len(addresses):
-            view = self._view_at(access, int(addresses[0]))
+            view = self.view_at(access, int(addresses[0]))
             here = (addresses >= view.allocation.start) & (addresses < view.allocation.stop)
-            self._judge(access, view, addresses[here], size, here.sum())
+            self._record(access, view, addresses[here], size, here.sum())
             addresses = addresses[~here]
 
-    def _judge(
+    def _record(
         self, access: Access, view: View, addresses: Addresses, size: int, shares: int | Array
     ) -> None:
-        # A kernel may be given a part of an argument as a base pointer to the whole of it.
-        owner = self._owner(view)
-        read_only = owner is not None and owner.name not in self.writable
-        bounds = owner or view
+        bounds, is_writable = self.bounds(view)
         moved = self.loaded if access is Access.LOAD else self.stored
         moved[bounds.name] += len(addresses) * size
-        if access is Access.LOAD:
-            outside = view.outside(addresses, size)
-            if len(outside) and owner:
-                outside = owner.outside(outside, size)
-        elif read_only:
-            self._fail("memory/read-only", bounds.name)
-        else:
-            outside = bounds.outside(addresses, size)
-        if len(outside) and not isinstance(self.program, int):
-            raise NotInLockstep
-        if len(outside):
-            allocation = bounds.allocation
-            beyond = outside[(outside < allocation.start) | (outside + size > allocation.stop)]
-            where = bounds.locate(int(beyond[0] if len(beyond) else outside[0]))
-            if access is not Access.LOAD or len(beyond):
-                self._fail("memory/outside", bounds.name, access=access, where=where)
-            # A load that stays within the allocation is harmless unless its value is used.
-            warning = finding("memory/outside-view", bounds.name, line=kernel_line(), where=where)
-            self.warnings.setdefault(kernel_line(), warning)
-        if self._log is not None and not read_only:
-            self._log.add(
-                bounds, races.Touch(self.program, shares, access, kernel_line(), addresses)
-            )
+        self.judge(access, view, addresses, size)
+        if self._log is not None and is_writable:
+            self._log.add(bounds, races.Touch(self.program, shares, access, self.line(), addresses))
 
-    def _owner(self, view: View) -> View | None:
+    def bounds(self, view: View) -> tuple[View, bool]:
+        """What a pointer into this view may reach, and whether it may write there.
+
+        A kernel may be given a part of an argument as a base pointer to the whole of it.
+        """
         if view not in self._owners:
             self._owners[view] = _holder(self.arguments, view.start)
-        return self._owners[view]
+        owner = self._owners[view]
+        return owner or view, owner is None or owner.name in self.writable
 
-    def _view_at(self, access: Access, address: int) -> View:
+    def judge(self, access: Access, view: View, addresses: Addresses, size: int) -> None:
+        bounds, is_writable = self.bounds(view)
+        if access is Access.LOAD:
+            outside = view.outside(addresses, size)
+            if len(outside) and bounds is not view:
+                outside = bounds.outside(outside, size)
+        elif is_writable:
+            outside = bounds.outside(addresses, size)
+        else:
+            self._fail_here("memory/read-only", bounds.name)
+        if not len(outside):
+            return
+        if not isinstance(self.program, int):
+            raise NotInLockstep
+        allocation = bounds.allocation
+        beyond = outside[(outside < allocation.start) | (outside + size > allocation.stop)]
+        where = bounds.locate(int(beyond[0] if len(beyond) else outside[0]), size)
+        if access is not Access.LOAD or len(beyond):
+            self._fail_here("memory/outside", bounds.name, access=access, where=where)
+        # A load that stays within the allocation is harmless unless its value is used.
+        warning = finding("memory/outside-view", bounds.name, line=self.line(), where=where)
+        self.warnings.setdefault(self.line(), warning)
+
+    def view_at(self, access: Access, address: int) -> View:
         known = [*self.arguments, *self._pointed_to]
         view = _holder(known, address) or next((v for v in known if address in v.allocation), None)
         if view is None and (view := view_at(address)):
             self._pointed_to.append(view)
-        return view or self._fail("memory/no-tensor", access=access, address=address)
+        return view or self._fail_here("memory/no-tensor", access=access, address=address)
 
-    def _fail(self, name: str, argument: str = "", **details: Any) -> NoReturn:
-        details |= {"line": kernel_line(), "program": str(self.program)}
-        self.stray = Failure(finding(name, argument, **details))
-        raise self.stray
+    def _fail_here(self, name: str, argument: str = "", **details: Any) -> NoReturn:
+        self.fail(finding(name, argument, line=self.line(), program=str(self.program), **details))
 
 
 _active: list[Checker] = [Checker({})]  # The first checks launches outside any call.

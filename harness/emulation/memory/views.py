@@ -45,8 +45,10 @@ class View:
             inside &= index < count
         return addresses[~(inside & (offsets + size <= self.run))]
 
-    def locate(self, address: int) -> str:
-        """Where an address outside this view lies, in words."""
+    def locate(self, address: int, size: int) -> str:
+        """Where an access first leaves this view, in words. A vector may start inside it."""
+        elements = np.arange(address, address + size, self.tensor.itemsize)
+        address = int(next(iter(self.outside(elements, self.tensor.itemsize)), address))
         element = (address - self.start) // self.tensor.itemsize
         if address < self.start:
             where = "before its start"

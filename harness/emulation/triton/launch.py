@@ -19,7 +19,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 from harness.emulation.graphs import recorder
 from harness.emulation.memory import checker
-from harness.emulation.memory.checker import Checker, Order
+from harness.emulation.memory.checker import Checker, Interpreter, Order
 from harness.emulation.memory.views import View
 from harness.emulation.triton import lockstep
 from harness.emulation.triton.builder import pointer_into
@@ -57,7 +57,7 @@ def _run_programs(self: Any, sizes: list[int], arguments: dict[str, Any]) -> Non
     builder.set_grid_dim(nx, ny, nz)
     values = {name: _convert(name, x, declared[name]) for name, x in arguments.items()}
     kernel, watcher = partial(self.rewrite(), **values), checker.active()
-    with watcher.launch(self.fn.__name__) as order, np.errstate(all="ignore"):
+    with watcher.launch(self.fn.__name__, Interpreter.SOURCE) as order, np.errstate(all="ignore"):
         if order is not Order.FORWARD or not lockstep.try_run(kernel, nx * ny * nz, watcher):
             _one_by_one(kernel, order, watcher)
 

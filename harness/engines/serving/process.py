@@ -103,7 +103,7 @@ def _imported(source: EngineSource, platform: Platform) -> Any:
         with WATCHDOG.watching({"importing": source.name}):
             os.environ.update(importlib.import_module(package).ENVIRONMENT)
             if platform.emulated:
-                emulation.install(platform.name, platform.arch)
+                emulation.install(platform.name, platform.arch, platform.compiled)
                 cuda_runtime.install(source.name)
                 importlib.import_module(f"{package}.patches").apply(platform)
             driver = pkgutil.resolve_name(f"{package}.driver:{source.name.capitalize()}Driver")

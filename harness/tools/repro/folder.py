@@ -27,7 +27,7 @@ sys.path.insert(0, str(HERE / "support"))
 sys.path.append(str(HERE / "backend"))
 from harness.tools.repro import player
 
-platform = player.start({platform.name!r}, {platform.arch!r})
+platform = player.start({platform.name!r}, {platform.arch!r}, compiled={platform.compiled})
 {loading}
 kernel = backend.implementations[{op.name!r}].build()
 

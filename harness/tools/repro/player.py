@@ -28,13 +28,14 @@ RIGHT, WRONG, UNDECIDED = 0, 1, 3
 PLAYING = "Making the calls."  # If the script fails before printing this, the kernel never ran.
 
 
-def start(name: str, arch: str) -> Platform:
+def start(name: str, arch: str, compiled: bool = False) -> Platform:
     """Use the device if there is one. With none, or with `--emulate`, start the emulator."""
     platform = choose(name, None, emulate="--emulate" in sys.argv and name != "cpu")
     if platform.emulated:
         platform = choose(name, arch if arch in accelerator(name).archs else None, emulate=True)
+    platform = platform.as_compiled() if compiled else platform
     if platform.on_host:
-        emulation.install(platform.name, platform.arch)
+        emulation.install(platform.name, platform.arch, platform.compiled)
     print(f"On {platform.device_name}", flush=True)
     return platform
 

@@ -1,0 +1,99 @@
+// Branches, exits and barriers.
+#pragma once
+#include "hazards.h"
+
+HANDLER(nothing, NoOperands) {}
+HANDLER(warp_barrier, NoOperands) {}  // The scheduler has brought its members together.
+HANDLER(lacking, NoOperands) { stop(warp, LACKING); }
+HANDLER(trap, NoOperands) { stop(warp, TRAPPED); }
+
+// A loop that polls memory lets the others run, or what it waits for would never happen.
+inline void jump(Warp &warp, u32 lanes, s32 target) {
+  park(warp, lanes, target, target <= warp.pc && warp.poll ? Group::YIELDED : Group::READY);
+}
+
+HANDLER(branch, s32) { jump(warp, lanes, op); }
+
+struct Table {
+  Register index;
+  s32 size, targets[];
+};
+
+HANDLER(branch_by_table, Table) {
+  FOR_EACH(lane, lanes) {
+    u32 index = warp.reg(op.index)[lane];
+    if (index >= u32(op.size)) stop(warp, TRAPPED);
+    jump(warp, 1u << lane, op.targets[index]);
+  }
+}
+
+struct Meeting {
+  Register barrier, threads;  // With 0 threads, it is for all that have not exited.
+  enum Reduction : s32 { NO_REDUCTION, POPC, AND, OR } reduction;
+  Register result, vote;
+  u32 vote_flip;
+};
+
+inline void complete_if_all_arrived(Block &block, s32 number) {
+  Barrier &barrier = block.barriers[number];
+  u32 expected = barrier.expected ? barrier.expected : __builtin_popcount(block.live_warps);
+  if (!barrier.arrived || barrier.arrived < expected) return;
+  if (!barrier.expected) barrier.clock.fill(block.time);  // for the warps that have exited
+  advance_time(block);
+  FOR_EACH(index, barrier.waiting) {
+    Warp &warp = block.warps[index];
+    acquire(warp, barrier.clock);
+    for (Group &group : warp.groups) {
+      auto &op = *(const Meeting *)launch_of(warp).code[group.pc - 1].operands;
+      u32 results[] = {0, barrier.votes, barrier.votes == barrier.voters, barrier.votes > 0};
+      if (op.reduction) FOR_EACH(lane, group.lanes) warp.reg(op.result)[lane] = results[op.reduction];
+      group.state = Group::READY, group.barrier = NONE;
+    }
+  }
+  barrier = {};
+}
+
+// A warp arrives at a barrier when all its live lanes have, by whatever path.
+inline void arrive_if_all_wait(Warp &warp) {
+  if (warp.groups.empty()) return;
+  s32 number = warp.groups[0].barrier;
+  u32 waiting = 0;
+  for (Group &group : warp.groups) waiting |= group.barrier == number ? group.lanes : 0;
+  if (number == NONE || waiting != warp.alive) return;
+  Barrier &barrier = warp.block->barriers[number];
+  barrier.waiting |= warp.bit(), barrier.arrived++;
+  release(warp, barrier.clock);
+  complete_if_all_arrived(*warp.block, number);
+}
+
+inline s32 prepare_barrier(Warp &warp, const Meeting &op, u32 lanes) {
+  int lane = __builtin_ctz(lanes), number = warp.reg(op.barrier)[lane] % 16;
+  warp.block->barriers[number].expected = warp.reg(op.threads)[lane] / WARP;
+  return number;
+}
+
+HANDLER(barrier_sync, Meeting) {
+  s32 number = prepare_barrier(warp, op, lanes);
+  if (Barrier &barrier = warp.block->barriers[number]; op.reduction) {
+    barrier.votes += __builtin_popcount((mask_of(warp.reg(op.vote)) ^ op.vote_flip) & lanes);
+    barrier.voters += __builtin_popcount(lanes);
+  }
+  park(warp, lanes, warp.pc + 1, Group::AT_BARRIER, number);
+  arrive_if_all_wait(warp);
+}
+
+HANDLER(barrier_arrive, Meeting) {
+  s32 number = prepare_barrier(warp, op, lanes);
+  warp.block->barriers[number].arrived++;
+  release(warp, warp.block->barriers[number].clock);
+  advance_time(*warp.block);
+  complete_if_all_arrived(*warp.block, number);
+}
+
+// Nobody waits for a thread that has exited.
+HANDLER(exit_lanes, NoOperands) {
+  Block &block = *warp.block;
+  if ((warp.alive &= ~lanes)) return arrive_if_all_wait(warp);
+  if (!(block.live_warps &= ~warp.bit())) return;
+  for (s32 number = 0; number < 16; number++) complete_if_all_arrived(block, number);
+}

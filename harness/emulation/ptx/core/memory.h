@@ -1,0 +1,221 @@
+// Every access of every instruction goes through `read`, `write` or `update`, and is checked.
+#pragma once
+#include "costs.h"
+#include "hazards.h"
+
+using Addresses = std::array<u64, WARP>;
+constexpr int WIDEST = 16;  // bytes of one lane's access
+
+enum Manner : s32 {
+  PLAIN,
+  ORDERED,     // volatile, relaxed, acquire or release: it may be a flag that another warp waits on
+  BY_UNIT,     // by a matrix unit or a copy engine, and so free of bank conflicts
+  ASYNC_COPY,  // a write to shared memory that has not happened until it is waited for
+  BULK_COPY,   // both of those
+};
+
+struct Request {
+  Space space;
+  const Addresses &addresses;
+  u32 lanes;
+  int size;
+  Manner manner = PLAIN;
+};
+
+struct Run { u64 start, stop; };
+
+// The adjacent bytes of a tensor around an address. They are none if it is outside the tensor.
+inline Run run_around(const Region &region, u64 address) {
+  u64 offset = address - region.start;
+  for (int axis = 0; axis < region.axis_count; axis++) {
+    u64 stride = region.axes[2 * axis], size = region.axes[2 * axis + 1];
+    if (offset / stride >= size) return {};
+    offset %= stride;
+  }
+  return offset < region.run ? Run{address - offset, address - offset + region.run} : Run{};
+}
+
+// Decide whether an access to global memory may happen, and return the bytes that equally may.
+// Whatever is not plainly inside its tensor is for the memory checker to judge.
+inline Run admit(Warp &warp, Access access, u64 address, int size) {
+  Grid &grid = *warp.block->grid;
+  Region *&region = grid.latest[warp.pc];
+  s32 origin = grid.launch.origins[warp.pc];
+  Run run;
+  auto admits = [&](Region *candidate) {
+    region = candidate, run = run_around(*region, address);
+    return address + size <= run.stop && run.stop && (access == LOAD || region->is_writable);
+  };
+  if (origin != NONE) {
+    if (admits(grid.regions[origin])) return run;
+  } else {
+    if (region && admits(region)) return run;
+    for (Region *candidate : grid.regions)
+      if (admits(candidate)) return run;
+  }
+  Region *&tolerated = grid.tolerated[warp.pc];
+  if (!tolerated || address < tolerated->allocation_start ||
+      address > tolerated->allocation_stop - size) {
+    Site site = site_of(warp, access);
+    region = grid.launch.judge(&site, origin == NONE ? nullptr : grid.regions[origin], address, size);
+    if (!region) stop(warp, JUDGED);
+    if (region->number == s32(grid.regions.size())) grid.regions.push_back(region);
+    if (access == LOAD && !admits(region)) tolerated = region;
+  } else {
+    region = tolerated;
+  }
+  return {address, address + size};
+}
+
+// `use(lane, bytes)` does the access itself.
+template <int SIZE, Access ACCESS, class Use> void in_global(Warp &warp, Request request, Use use) {
+  Grid &grid = *warp.block->grid;
+  if (grid.launch.counts_costs)
+    grid.launch.sectors += count_sectors(request.addresses.data(), request.lanes);
+  if (request.manner == ORDERED && ACCESS == LOAD) warp.poll = Warp::ON_MEMORY;
+  if (ACCESS == ATOMIC) grid.undoable.clear();  // It makes its block's earlier stores visible.
+  bool hides = ACCESS == STORE && grid.launch.order == TOGETHER;
+  for (u32 rest = request.lanes; rest;) {
+    u64 first = request.addresses[__builtin_ctz(rest)];
+    Run run = admit(warp, ACCESS, first, SIZE), touched = {first, first};
+    Region &region = *grid.latest[warp.pc];
+    int count = 0;
+    for (; rest; rest &= rest - 1, count++) {
+      int lane = __builtin_ctz(rest);
+      u64 address = request.addresses[lane];
+      if (address - run.start > run.stop - run.start - SIZE) break;
+      if (address - touched.start > touched.stop - touched.start) {
+        if (region.may_conflict) note_touch(warp, ACCESS, touched.start, touched.stop - touched.start);
+        touched = {address, address};
+      }
+      touched.stop = std::max(touched.stop, address + SIZE);
+      if (hides) {
+        grid.undoable.push_back({(char *)address, SIZE, {}, {}});
+        std::memcpy(grid.undoable.back().before, (char *)address, SIZE);
+      }
+      use(lane, (char *)address);
+    }
+    if (region.may_conflict) note_touch(warp, ACCESS, touched.start, touched.stop - touched.start);
+    (ACCESS == LOAD ? region.loaded : region.stored) += count * SIZE;
+  }
+}
+
+template <int SIZE, Access ACCESS, class Use> void in_shared(Warp &warp, Request request, Use use) {
+  Block &block = *warp.block;
+  Launch &launch = launch_of(warp);
+  Manner manner = request.manner;
+  if (launch.counts_costs && manner != BY_UNIT && manner != BULK_COPY)
+    launch.bank_conflicts += count_bank_conflicts(request.addresses.data(), request.lanes, SIZE);
+  if (manner == ORDERED && ACCESS == LOAD) warp.poll = Warp::ON_MEMORY;
+  Time stamp = manner == ASYNC_COPY || manner == BULK_COPY ? NOT_YET : block.time;
+  u32 granule = launch.granule, previous = 0;
+  FOR_EACH(lane, request.lanes) {
+    u32 address = request.addresses[lane];
+    u64 offset = u64(address - SHARED_START);
+    if (offset + SIZE > launch.shared_bytes)
+      stop(warp, OUTSIDE, ACCESS, SHARED, s32(offset), launch.shared_bytes);
+    char *bytes = &block.shared[offset], before[SIZE];
+    std::memcpy(before, bytes, SIZE);
+    use(lane, bytes);
+    if (ACCESS == LOAD && address == previous) continue;
+    previous = address;
+    Cell *cell = cell_at(block, address);
+    for (u32 part = 0; part < SIZE; part += granule, cell++) {
+      if (manner == ORDERED && ACCESS != STORE) acquire_from_writers(warp, *cell);
+      if (ACCESS == LOAD) {
+        if (manner != ORDERED) check_read(warp, *cell, address + part);
+        continue;
+      }
+      bool changes = false;
+      for (u32 byte = part; byte < part + granule && !changes; byte++)
+        changes = before[byte] != bytes[byte];
+      check_write(warp, *cell, address + part, manner == ORDERED ? ATOMIC : ACCESS, changes, stamp);
+    }
+  }
+}
+
+template <int SIZE, Access ACCESS, class Use> void in_private(Warp &warp, Request request, Use use) {
+  Launch &launch = launch_of(warp);
+  u64 size = request.space == LOCAL ? launch.local_bytes : launch.parameter_bytes;
+  FOR_EACH(lane, request.lanes) {
+    u64 address = request.addresses[lane];
+    if (address >= size || address + SIZE > size)
+      stop(warp, OUTSIDE, ACCESS, request.space, address, size);
+    use(lane, (request.space == LOCAL ? warp.local + lane * size : launch.parameters) + address);
+  }
+}
+
+template <int SIZE, Access ACCESS, class Use> void in_space(Warp &warp, Request request, Use use) {
+  launch_of(warp).accesses++;
+  u64 low_bits = 0;
+  for (u64 address : request.addresses) low_bits |= address;
+  if (low_bits % SIZE)
+    FOR_EACH(lane, request.lanes)
+      if (u64 address = request.addresses[lane]; address % SIZE)
+        stop(warp, MISALIGNED, ACCESS, request.space, address, SIZE);
+  if (request.space == GLOBAL) in_global<SIZE, ACCESS>(warp, request, use);
+  else if (request.space == SHARED) in_shared<SIZE, ACCESS>(warp, request, use);
+  else in_private<SIZE, ACCESS>(warp, request, use);
+}
+
+inline Space space_of(u64 generic) {
+  return generic >> SPACE_SHIFT < GENERIC ? Space(generic >> SPACE_SHIFT) : GLOBAL;
+}
+
+template <int SIZE, Access ACCESS, class Use> void visit(Warp &warp, Request request, Use use) {
+  if (request.space != GENERIC) return in_space<SIZE, ACCESS>(warp, request, use);
+  Addresses within = {};
+  u32 lanes[GENERIC] = {};
+  FOR_EACH(lane, request.lanes) {
+    Space space = space_of(request.addresses[lane]);
+    within[lane] = request.addresses[lane] - (u64(space) << SPACE_SHIFT);
+    lanes[space] |= 1u << lane;
+  }
+  for (Space space : {GLOBAL, SHARED, LOCAL, PARAM})
+    if (lanes[space])
+      visit<SIZE, ACCESS>(warp, {space, within, lanes[space], SIZE, request.manner}, use);
+}
+
+// Call `function` with a power of two up to 16 as a constant, so that its copies are inlined.
+template <class Function> void with_constant(int size, Function function) {
+  if (size == 1) function(std::integral_constant<int, 1>());
+  else if (size == 2) function(std::integral_constant<int, 2>());
+  else if (size == 4) function(std::integral_constant<int, 4>());
+  else if (size == 8) function(std::integral_constant<int, 8>());
+  else function(std::integral_constant<int, 16>());
+}
+
+// `values` has `request.size` bytes for each lane.
+inline void read(Warp &warp, Request request, void *values) {
+  with_constant(request.size, [&](auto size) {
+    visit<size, LOAD>(warp, request, [=](int lane, char *bytes) {
+      std::memcpy((char *)values + lane * size, bytes, size);
+    });
+  });
+}
+
+inline void write(Warp &warp, Request request, const void *values) {
+  with_constant(request.size, [&](auto size) {
+    visit<size, STORE>(warp, request, [=](int lane, char *bytes) {
+      std::memcpy(bytes, (const char *)values + lane * size, size);
+    });
+  });
+}
+
+template <class Use> void update(Warp &warp, Request request, Use use) {
+  with_constant(request.size, [&](auto size) { visit<size, ATOMIC>(warp, request, use); });
+}
+
+// An instruction's `[base + offset]`.
+struct Address {
+  Space space;
+  Register base;
+  s32 is_wide, offset;
+
+  Addresses of(const Warp &warp) const {
+    Addresses addresses;
+    if (is_wide) FOR_LANES(lane) addresses[lane] = warp.reg<u64>(base)[lane] + offset;
+    else FOR_LANES(lane) addresses[lane] = warp.reg(base)[lane] + offset;
+    return addresses;
+  }
+};
