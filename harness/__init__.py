@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from harness.core.public import MODULES
 
 if TYPE_CHECKING:
+    from harness.backends.cuda import load_cuda
     from harness.backends.draft import add_draft_model
     from harness.backends.packages.importing import import_kernel
     from harness.core.chips import Accelerator
@@ -27,7 +28,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Accelerator", "Backend", "BlockTable", "In", "InOut", "Lengths", "Offsets", "OneOf", "Out",
-    "Slots", "Unsupported", "add_draft_model", "assert_conforms", "import_kernel", "operation",
+    "Slots", "Unsupported", "add_draft_model", "assert_conforms", "import_kernel", "load_cuda",
+    "operation",
 ]  # fmt: skip
 
 

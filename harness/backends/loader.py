@@ -29,7 +29,7 @@ class BuiltIn:
     platforms: tuple[str, ...] = PLATFORMS
     default_on: tuple[str, ...] = ()
     source: str | None = None  # in `harness.backends`, if it is not `NAME:backend`
-    needs_device: bool = False
+    needs_device_on: tuple[str, ...] = ()  # the platforms whose compiled code cannot be emulated
 
 
 def _vendor(*modules: str) -> dict[str, str]:
@@ -37,12 +37,13 @@ def _vendor(*modules: str) -> dict[str, str]:
 
 
 def _compiled(whose: str, package: str, platforms: tuple[str, ...]) -> BuiltIn:
+    needs_device_on = tuple(name for name in platforms if name != "cuda")
     return BuiltIn(
-        f"{whose} compiled operators. Not yet run: they need a device",
+        f"{whose} compiled operators" + f", which need a device on {platforms[-1]}" * bool(needs_device_on),
         _vendor(package),
         platforms,
         source=f"{package}.compiled:backend",
-        needs_device=True,
+        needs_device_on=needs_device_on,
     )
 
 
@@ -113,20 +114,19 @@ def named_backends() -> dict[str, str]:
 def load(spec: str, platform: str) -> Loaded:
     if spec in BUILT_IN:
         _require_available(spec, platform)
-    if spec.endswith(".py"):
+    if spec.endswith((".py", ".cu")):
         spec = str(Path(spec).expanduser().absolute())
         source, attribute = spec, "backend"
     else:
         if ":" not in spec:
-            require_one_of(named_backends(), spec, "backend", ", FILE.py or module:attr")
+            require_one_of(named_backends(), spec, "backend", ", FILE.py, FILE.cu or module:attr")
         source, _, attribute = named_backends().get(spec, spec).partition(":")
     settings: Settings = {}
     try:
         # A vendor's import can take longer than a timeout that was meant for kernels.
         patience = LONG_SECONDS * (spec in BUILT_IN)
         with WATCHDOG.watching({"importing": spec}, at_least=patience), own_settings(settings):
-            is_file = source.endswith(".py")
-            module = _import_file(Path(source)) if is_file else _import_module(source)
+            module = _IMPORTERS.get(source[-3:], _import_module)(source)
             backend = getattr(module, attribute or "backend", None)
     except BadInput as error:
         raise type(error)(f"backend {spec}: {error}") from None
@@ -153,11 +153,11 @@ def _require_available(name: str, platform: str) -> None:
             raise Unavailable(f"backend {name!r} needs {module}, which is missing. Run `{remedy}`.")
     if platform not in BUILT_IN[name].platforms:
         raise OtherPlatform(name, list(BUILT_IN[name].platforms))
-    if BUILT_IN[name].needs_device:
+    if platform in BUILT_IN[name].needs_device_on:
         from harness.backends.vendor import EMULATED  # late, since it imports Triton
 
         if EMULATED:
-            raise Unavailable(f"backend {name!r} is compiled code, which cannot be emulated.")
+            raise Unavailable(f"backend {name!r} is compiled code, which cannot be emulated on {platform}.")
 
 
 def _import_module(name: str) -> ModuleType:
@@ -165,8 +165,16 @@ def _import_module(name: str) -> ModuleType:
     return importlib.import_module(name)
 
 
-def _import_file(path: Path) -> ModuleType:
-    if not path.is_file():
+def _import_cuda(file: str) -> ModuleType:
+    from harness.backends.cuda import backend_of  # late, since few runs need it
+
+    module = ModuleType(Path(file).stem)
+    vars(module).update(backend=backend_of(Path(file)))
+    return module
+
+
+def _import_file(file: str) -> ModuleType:
+    if not (path := Path(file)).is_file():
         raise BadInput("no such file.")
     refuse_clashes(path)
     _search_last(path.parent)
@@ -184,3 +192,6 @@ def _search_last(folder: Path) -> None:
     """Let a backend import its neighbours, without letting them hide an installed package."""
     if str(folder) not in sys.path:
         sys.path.append(str(folder))
+
+
+_IMPORTERS = {".py": _import_file, ".cu": _import_cuda}

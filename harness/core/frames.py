@@ -12,7 +12,8 @@ from types import FrameType
 from reports.formats.findings import SourceLine
 
 MAX_MESSAGE = 2000  # characters of an exception's text
-ENGINE_PACKAGES = ("aiter", "fla", "sglang", "vllm", "vllm_ascend")  # that `import_kernel` knows
+# Those that `import_kernel` knows.
+ENGINE_PACKAGES = ("aiter", "fla", "flashinfer", "sglang", "vllm", "vllm_ascend")
 HARNESS = Path(__file__).parents[1]
 _LIBRARIES = ("numpy", "pydantic", "torch", "triton")
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))

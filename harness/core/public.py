@@ -9,5 +9,6 @@ MODULES = {
     "add_draft_model": "harness.backends.draft",
     "assert_conforms": "harness.tools.example.assertion",
     "import_kernel": "harness.backends.packages.importing",
+    "load_cuda": "harness.backends.cuda",
     "operation": "harness.ops.declared.decorator",
 }

@@ -16,11 +16,22 @@ OLDEST_TRITON = (3, 6)
 
 _installed_for: tuple[str, str] | None = None  # for the source interpreter
 _chip: tuple[str, str] | None = None
+_runs_kernels = True
 
 
 def emulated_chip() -> tuple[str, str] | None:
     """The platform and the architecture that this process emulates, if any."""
     return _chip
+
+
+def only_compile(platform: str, arch: str) -> None:
+    """For a process in which kernels are compiled for a chip, and none is run."""
+    global _chip, _runs_kernels
+    _chip, _runs_kernels = (platform, arch), False
+
+
+def runs_kernels() -> bool:
+    return _runs_kernels
 
 
 def is_active() -> bool:

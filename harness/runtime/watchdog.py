@@ -32,7 +32,7 @@ class Watchdog:
         self.seconds: float = 0  # 0 for no limit
         self._file: BinaryIO | None = None
         self._noted: object = None
-        self._started = -math.inf
+        self._started, self._at_least = -math.inf, 0.0
 
     def start(self, note: Path, seconds: float) -> None:
         self._file, self.seconds = note.open("ab", buffering=0), seconds
@@ -42,6 +42,7 @@ class Watchdog:
         if self._file is None:
             return
         self._note(what)
+        self._at_least = at_least
         faulthandler.enable(self._file, all_threads=False)
         # Each restart costs a thread, and most calls take a tiny part of the limit.
         if self.seconds and time.monotonic() - self._started > self.seconds / 100:
@@ -61,6 +62,17 @@ class Watchdog:
             yield
         finally:
             self.rest()
+
+    @contextmanager
+    def waiting_for_a_compiler(self) -> Iterator[None]:
+        """A build may take minutes, and is not the kernel's time."""
+        what, was_running = self._noted, self._noted is not None
+        self.rest()
+        try:
+            yield
+        finally:
+            if was_running:
+                self.watch(what, at_least=self._at_least)
 
     def give_up(self, what: object) -> None:
         """End this process, if it has a parent to read `what` and to replace it."""

@@ -41,6 +41,7 @@ def _describe_the_chip() -> None:
         "is_fp8_fnuz": ARCH == "gfx942",
         "fp8_dtype": torch.float8_e4m3fnuz if ARCH == "gfx942" else torch.float8_e4m3fn,
         "is_pin_memory_available": False,
+        "import_kernels": None,  # `vllm_cuda` loads them.
     }
     methods = {name: staticmethod(lambda *_, x=x, **__: x) for name, x in answers.items()}
     vendor = {"_enum": Vendor.ROCM if ON_AMD else Vendor.CUDA}

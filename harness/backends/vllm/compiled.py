@@ -1,12 +1,17 @@
-"""vLLM's operators in CUDA and HIP. They need a device, and have not yet been run on one."""
+"""vLLM's operators in CUDA and HIP. In emulation the CUDA ones run as PTX."""
 
 import torch
 from torch import Tensor
 
 from harness.backends.conventions import as_bytes_if_fp8, cache_type_name, is_fp8
 from harness.backends.packages.vllm import import_from
+from harness.backends.packages.vllm_cuda import load_extensions
+from harness.backends.vendor import EMULATED
 from harness.core.errors import Unsupported
 from harness.runtime.backend import Backend
+
+if EMULATED:
+    load_extensions()
 
 cache_one = import_from("_custom_ops", "concat_and_cache_mla")
 cache_all = import_from("_custom_ops", "concat_and_cache_mla_grouped")

@@ -1,4 +1,4 @@
-"""Record the torch operators and Triton launches of a call, and run them again.
+"""Record the torch operators and kernel launches of a call, and run them again.
 
 As in a real graph, Python does not run at replay. Numbers, grids and branches are frozen, and
 tensors are kept by address.
@@ -55,13 +55,18 @@ def is_capturing() -> bool:
     return bool(_running) and _running[-1].capturing
 
 
-def synchronize(device: Any = None) -> None:
+def refuse(reason: str) -> None:
+    """Raise `HostSync` if a graph is being captured."""
     if _running:
-        _running[-1].refuse("`synchronize` waits for the device")
+        _running[-1].refuse(reason)
+
+
+def synchronize(device: Any = None) -> None:
+    refuse("`synchronize` waits for the device")
 
 
 def launch(run: Callable[..., None], arguments: dict[str, Any]) -> None:
-    """Run a Triton kernel, and record it if a graph is being captured."""
+    """Run a kernel, and record it if a graph is being captured."""
     if _running:
         _running[-1].launch(run, arguments)
     else:
@@ -188,7 +193,7 @@ class GraphRecorder:
             if (latest := self._latest.get(storage)) is None:
                 self._originals[storage] = self._latest[storage] = _bytes(storage).clone()
             elif not torch.equal(_bytes(storage)[: len(latest)], latest):
-                raise CannotEmulate("a graph of work that is neither torch's nor Triton's")
+                raise CannotEmulate("a graph of work that is neither torch's nor an emulated kernel's")
 
     def _note_writes(self, storages: list[UntypedStorage]) -> None:
         for storage in storages:

@@ -20,6 +20,7 @@ SPECIAL_REGISTERS = (
 FLAGS = (
     *("-O3", "-march=native", "-shared", "-fPIC", "-fwrapv", "-fno-strict-aliasing"),
     *("-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "-fno-semantic-interposition"),
+    "-fno-tree-loop-distribute-patterns",  # memcpy's narrow stores would stall the next wide load.
 )
 
 Event = IntEnum(

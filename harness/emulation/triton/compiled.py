@@ -4,6 +4,7 @@ Triton's own launch path runs, down to its driver. So it specialises each kernel
 alignment and values, and refuses one that does not fit.
 """
 
+import warnings
 from collections.abc import Iterator
 from functools import cache
 from typing import Any
@@ -12,6 +13,7 @@ import ml_dtypes
 import numpy as np
 import torch
 from torch import Tensor
+from triton import knobs
 from triton.backends.nvidia.compiler import CUDABackend
 from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime.autotuner import Autotuner
@@ -42,6 +44,9 @@ def _patch_triton() -> None:
     # ptxas is skipped, so Triton's cache must keep these kernels apart from those for a device.
     CUDABackend.make_cubin = lambda self, ptx, *rest: ptx.encode()
     CUDABackend.hash = lambda self, usual=CUDABackend.hash: f"{usual(self)}-interpreted"
+    if is_fused := getattr(knobs.language, "fp_fusion_enabled", None):
+        with warnings.catch_warnings(action="ignore"):
+            is_fused(None)  # Triton 3.9 warns once that its default will change.
     driver: Any = EmulatedDriver
     driver.launcher_cls, driver.load_binary = Launcher, staticmethod(_load)
     driver.unload_module = staticmethod(lambda module: None)

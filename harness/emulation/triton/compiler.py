@@ -13,6 +13,7 @@ from triton.runtime.autotuner import Autotuner
 from triton.runtime.errors import PTXASError
 from triton.runtime.jit import JITFunction
 
+from harness import emulation
 from harness.core.chips import RESOURCES
 from harness.core.findings import Failure, FailureKind, Finding, SourceLine, finding
 from harness.core.frames import MAX_MESSAGE
@@ -37,6 +38,7 @@ class Compiler:
         self.compiled: dict[str, ResourceUsage] = {}
         self.failure: Failure | None = None  # kept, in case the backend swallows the exception
         _emulate_driver(platform, arch)
+        emulation.only_compile(platform, arch)
         JITFunction.run = _as_method(self._compile)
         Autotuner.run = _as_method(self._autotune)
 

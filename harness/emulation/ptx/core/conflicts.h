@@ -2,17 +2,18 @@
 #pragma once
 #include "machine.h"
 
-inline void note_touch(Warp &warp, Access access, u64 address, int size) {
-  std::vector<Touch> &touches = warp.block->touches;
-  if (!touches.empty()) {
-    Touch &last = touches.back();
-    bool is_same_site = last.site.instruction == warp.pc && last.site.warp == warp.index;
-    if (is_same_site && last.start <= address && address <= last.stop) {
-      last.stop = std::max(last.stop, address + size);
-      return;
+inline void note_touches(Warp &warp, Access access, const u64 *addresses, u32 lanes, int size) {
+  u64 start = addresses[__builtin_ctz(lanes)], stop = start, gaps = ~lanes;
+  for (u64 lane = 0; lane < WARP; lane++) gaps |= addresses[lane] - start - lane * size;
+  if (!gaps) stop += WARP * size, lanes = 0;  // the usual case, and the quickest to test
+  FOR_EACH(lane, lanes) {
+    if (addresses[lane] - start > stop - start) {
+      warp.block->touches.push_back({start, stop, site_of(warp, access)});
+      start = stop = addresses[lane];
     }
+    stop = std::max(stop, addresses[lane] + size);
   }
-  touches.push_back({address, address + size, site_of(warp, access)});
+  warp.block->touches.push_back({start, stop, site_of(warp, access)});
 }
 
 // Sweep the touches by address. For each kind of access, only the two that reach furthest, by
@@ -61,6 +62,11 @@ inline void find_conflict_between_blocks(Grid &grid) {
 }
 
 // With `TOGETHER`, a block's stores are undone when it ends, and redone when the launch ends.
+inline void note_store(Grid &grid, char *address, int size) {
+  grid.undoable.push_back({address, size, {}, {}});
+  std::memcpy(grid.undoable.back().before, address, size);
+}
+
 inline void hide_stores(Grid &grid) {
   for (Store &store : grid.undoable) std::memcpy(store.after, store.address, store.size);
   for (auto store = grid.undoable.rbegin(); store != grid.undoable.rend(); store++)

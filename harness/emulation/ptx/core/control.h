@@ -38,11 +38,12 @@ inline void complete_if_all_arrived(Block &block, s32 number) {
   Barrier &barrier = block.barriers[number];
   u32 expected = barrier.expected ? barrier.expected : __builtin_popcount(block.live_warps);
   if (!barrier.arrived || barrier.arrived < expected) return;
-  if (!barrier.expected) barrier.clock.fill(block.time);  // for the warps that have exited
+  bool is_for_all = !barrier.expected;  // It then orders the warps that have exited too.
   advance_time(block);
   FOR_EACH(index, barrier.waiting) {
     Warp &warp = block.warps[index];
-    acquire(warp, barrier.clock);
+    if (is_for_all) warp.seen.fill(warp.ordered = block.time - 1);
+    else acquire(warp, barrier.clock);
     for (Group &group : warp.groups) {
       auto &op = *(const Meeting *)launch_of(warp).code[group.pc - 1].operands;
       u32 results[] = {0, barrier.votes, barrier.votes == barrier.voters, barrier.votes > 0};
@@ -62,7 +63,7 @@ inline void arrive_if_all_wait(Warp &warp) {
   if (number == NONE || waiting != warp.alive) return;
   Barrier &barrier = warp.block->barriers[number];
   barrier.waiting |= warp.bit(), barrier.arrived++;
-  release(warp, barrier.clock);
+  if (barrier.expected) release(warp, barrier.clock);
   complete_if_all_arrived(*warp.block, number);
 }
 

@@ -31,68 +31,117 @@ inline u32 unordered(const Warp &warp, u32 warps, Time time) {
   return found;
 }
 
-[[noreturn]] inline void stop_at_race(const Warp &warp, Event event, Access access, u32 address,
+[[noreturn]] inline void stop_at_race(const Warp &warp, Event event, Access access, u32 cell,
                                       u32 others, s32 instruction, Access other_access) {
   Site other = {instruction, __builtin_ctz(others), warp.block->number, other_access};
-  throw Report{event, SHARED, address - SHARED_START, 0, site_of(warp, access), other};
+  throw Report{event, SHARED, cell * launch_of(warp).granule, 0, site_of(warp, access), other};
 }
 
-inline void require_write_is_over(const Warp &warp, const Cell &cell, Access access, u32 address) {
-  if (cell.written == NOT_YET && (access != STORE || cell.writers != warp.bit()))
-    stop_at_race(warp, IN_FLIGHT, access, address, cell.writers, cell.write_instruction, STORE);
-  u32 pending = unordered(warp, cell.writers, cell.written);
+inline u32 cell_at(const Block &block, u32 address) {
+  return (address - SHARED_START) >> __builtin_ctz(block.grid->launch.granule);
+}
+
+inline void require_write_is_over(const Warp &warp, u32 cell, Access access) {
+  const Cells &cells = warp.block->cells;
+  u32 writers = cells.writers[cell], instruction = cells.write_instruction[cell] & ~Cells::BY_ATOMIC;
+  bool was_atomic = cells.write_instruction[cell] & Cells::BY_ATOMIC;
+  if (cells.written[cell] == NOT_YET && (access != STORE || writers != warp.bit()))
+    stop_at_race(warp, IN_FLIGHT, access, cell, writers, instruction, STORE);
+  u32 pending = unordered(warp, writers, cells.written[cell]);
   // Several plain writers all wrote the same bytes, so any one of them will do.
-  if (cell.is_atomic ? pending && access != ATOMIC : pending == cell.writers)
-    stop_at_race(warp, SHARED_RACE, access, address, pending, cell.write_instruction,
-                 cell.is_atomic ? ATOMIC : STORE);
+  if (was_atomic ? pending && access != ATOMIC : pending == writers)
+    stop_at_race(warp, SHARED_RACE, access, cell, pending, instruction, was_atomic ? ATOMIC : STORE);
 }
 
-inline void note_unwritten(const Warp &warp, Access access, u32 address) {
-  Report &report = launch_of(warp).unwritten;
-  if (!report.event)
-    report = {UNWRITTEN, SHARED, address - SHARED_START, 0, site_of(warp, access), {}};
+inline void note_unwritten(const Warp &warp, Access access, u32 cell) {
+  Launch &launch = launch_of(warp);
+  if (!launch.unwritten.event)
+    launch.unwritten = {UNWRITTEN, SHARED, cell * launch.granule, 0, site_of(warp, access), {}};
 }
 
-inline void check_read(const Warp &warp, Cell &cell, u32 address) {
-  const Block &block = *warp.block;
-  if (cell.written < block.start) note_unwritten(warp, LOAD, address);
-  else if (cell.written > warp.ordered) require_write_is_over(warp, cell, LOAD, address);
-  if (cell.read != block.time) cell.read = block.time, cell.readers = 0, cell.read_instruction = warp.pc;
-  cell.readers |= warp.bit();
+// Each lane reads COUNT cells, from its address on.
+template <int COUNT> void check_reads(const Warp &warp, const u64 *addresses, u32 lanes) {
+  Block &block = *warp.block;
+  const Time start = block.start, ordered = warp.ordered, now = block.time;
+  const u32 bit = warp.bit(), pc = warp.pc, shift = __builtin_ctz(launch_of(warp).granule);
+  u32 *__restrict written = block.cells.written.data(), *__restrict read = block.cells.read.data();
+  u32 *__restrict readers = block.cells.readers.data();
+  u32 *__restrict instructions = block.cells.read_instruction.data();
+  u32 previous = ~0u;
+  FOR_EACH(lane, lanes) {
+    size_t first = u32(addresses[lane] - SHARED_START) >> shift;
+    if (std::exchange(previous, first) == first) continue;
+    u32 is_doubtful = false;
+    VECTORISE for (size_t n = 0; n < COUNT; n++) {
+      u32 same_time = -(read[first + n] == now);
+      is_doubtful |= written[first + n] - start > ordered - start;
+      readers[first + n] = (readers[first + n] & same_time) | bit;
+      instructions[first + n] = (instructions[first + n] & same_time) | (pc & ~same_time);
+      read[first + n] = now;
+    }
+    for (u32 cell = first; is_doubtful && cell < first + COUNT; cell++)
+      if (written[cell] < start) note_unwritten(warp, LOAD, cell);
+      else if (written[cell] > ordered) require_write_is_over(warp, cell, LOAD);
+  }
+}
+
+inline void check_write(const Warp &warp, u32 cell, Access access, bool changes, Time stamp) {
+  Cells &cells = warp.block->cells;
+  bool is_written = cells.written[cell] >= warp.block->start;
+  bool is_recent = is_written && cells.written[cell] > warp.ordered;
+  bool was_atomic = cells.write_instruction[cell] & Cells::BY_ATOMIC;
+  if (is_written && !changes) {
+    if (is_recent && !was_atomic) cells.writers[cell] |= warp.bit();
+    return;
+  }
+  if (!is_written && access == ATOMIC) note_unwritten(warp, ATOMIC, cell);
+  if (is_recent) require_write_is_over(warp, cell, access);
+  if (u32 readers = unordered(warp, cells.readers[cell], cells.read[cell]))
+    stop_at_race(warp, SHARED_RACE, access, cell, readers, cells.read_instruction[cell], LOAD);
+  bool accumulates = access == ATOMIC && was_atomic && cells.written[cell] == stamp;
+  cells.writers[cell] = warp.bit() | (accumulates ? cells.writers[cell] : 0);
+  cells.written[cell] = stamp;
+  cells.write_instruction[cell] = warp.pc | (access == ATOMIC ? Cells::BY_ATOMIC : 0);
+}
+
+// Each lane has written COUNT cells. `changes` says whether any of their bytes is now different.
+template <int COUNT>
+void check_writes(const Warp &warp, const u64 *addresses, u32 lanes, const u32 *changes,
+                  Access access, Time stamp) {
+  Cells &cells = warp.block->cells;
+  const u32 ordered = warp.ordered, bit = warp.bit(), pc = warp.pc, granule = launch_of(warp).granule;
+  u32 *__restrict written = cells.written.data(), *__restrict read = cells.read.data();
+  u32 *__restrict writers = cells.writers.data();
+  u32 *__restrict instructions = cells.write_instruction.data();
+  FOR_EACH(lane, lanes) {
+    size_t first = u32(addresses[lane] - SHARED_START) >> __builtin_ctz(granule);
+    u32 is_doubtful = access == ATOMIC || !changes[lane];
+    VECTORISE for (size_t n = 0; n < COUNT; n++)
+      is_doubtful |= MAX(written[first + n], read[first + n]) > ordered;
+    if (is_doubtful)
+      for (u32 n = 0; n < COUNT; n++)
+        check_write(warp, first + n, access, changes[lane], stamp);
+    else
+      VECTORISE for (size_t n = 0; n < COUNT; n++)
+        written[first + n] = stamp, writers[first + n] = bit, instructions[first + n] = pc;
+  }
 }
 
 // A flag that is read as volatile, or by an atomic, orders what its writers did before.
-inline void acquire_from_writers(Warp &warp, const Cell &cell) {
-  if (cell.written < warp.block->start || cell.written == NOT_YET) return;
-  FOR_EACH(writer, cell.writers & ~warp.bit()) {
-    acquire(warp, warp.block->warps[writer].seen);
-    warp.seen[writer] = std::max(warp.seen[writer], cell.written);
+inline void acquire_from_writers(Warp &warp, u32 address) {
+  Block &block = *warp.block;
+  Time written = block.cells.written[cell_at(block, address)];
+  if (written < block.start || written == NOT_YET) return;
+  FOR_EACH(writer, block.cells.writers[cell_at(block, address)] & ~warp.bit()) {
+    acquire(warp, block.warps[writer].seen);
+    warp.seen[writer] = std::max(warp.seen[writer], written);
   }
-}
-
-inline void check_write(const Warp &warp, Cell &cell, u32 address, Access access, bool changes,
-                        Time stamp) {
-  bool is_written = cell.written >= warp.block->start;
-  if (is_written && !changes) {
-    if (cell.written > warp.ordered && !cell.is_atomic) cell.writers |= warp.bit();
-    return;
-  }
-  if (!is_written && access == ATOMIC) note_unwritten(warp, ATOMIC, address);
-  if (is_written && cell.written > warp.ordered) require_write_is_over(warp, cell, access, address);
-  if (u32 readers = unordered(warp, cell.readers, cell.read))
-    stop_at_race(warp, SHARED_RACE, access, address, readers, cell.read_instruction, LOAD);
-  bool accumulates = access == ATOMIC && cell.is_atomic && cell.written == stamp;
-  cell.writers = warp.bit() | (accumulates ? cell.writers : 0);
-  cell.written = stamp, cell.write_instruction = warp.pc, cell.is_atomic = access == ATOMIC;
-}
-
-inline Cell *cell_at(Block &block, u32 address) {
-  return &block.cells[(address - SHARED_START) >> __builtin_ctz(block.grid->launch.granule)];
 }
 
 // The asynchronous copies into these spans count as written at `time`.
 inline void land(Block &block, const std::vector<Span> &spans, Time time) {
-  for (auto [address, size] : spans)
-    for (Cell *cell = cell_at(block, address); cell <= cell_at(block, address + size - 1); cell++)
-      if (cell->written == NOT_YET) cell->written = time;
+  for (auto [address, size] : spans) {
+    Time *written = block.cells.written.data();
+    std::replace(written + cell_at(block, address), written + cell_at(block, address + size), NOT_YET, time);
+  }
 }

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <map>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "interface.h"
@@ -15,13 +16,17 @@ using Time = u32;
 using Clock = std::array<Time, WARP>;
 constexpr Time NOT_YET = ~0u;  // the stamp of an asynchronous copy that nobody has waited for
 
-// One granule of shared memory: its last write, and its latest reads.
-struct Cell {
-  Time written, read;
-  u32 writers, readers;  // masks of warps
-  s32 write_instruction : 31;
-  u32 is_atomic : 1;
-  s32 read_instruction;
+// For each granule of shared memory, a cell: its last write, and its latest reads.
+struct Cells {
+  std::vector<Time> written, read;
+  std::vector<u32> writers, readers;  // masks of warps
+  std::vector<u32> write_instruction, read_instruction;
+  static constexpr u32 BY_ATOMIC = 1u << 31;  // a flag in `write_instruction`
+
+  void resize(size_t count) {
+    for (auto *field : {&written, &read, &writers, &readers, &write_instruction, &read_instruction})
+      field->resize(count);
+  }
 };
 
 struct Span { u32 address, size; };  // of shared memory
@@ -76,7 +81,7 @@ struct Block {
   u32 number, live_warps;
   std::vector<Warp> warps;
   std::vector<char> registers, local, shared;
-  std::vector<Cell> cells;
+  Cells cells;
   Time time, start;  // A block reuses its predecessor's cells, whose stamps are before `start`.
   std::array<Barrier, 16> barriers;
   std::map<u32, Mbarrier> mbarriers;
@@ -122,6 +127,17 @@ inline void park(Warp &warp, u32 lanes, s32 pc, Group::State state = Group::READ
     }
   if (lanes) warp.groups.push_back({state, lanes, pc, barrier});
 }
+
+// Call `function` with a power of two up to 16 as a constant, so that its loops are unrolled.
+template <class Function> void with_constant(int size, Function function) {
+  if (size == 1) function(std::integral_constant<int, 1>());
+  else if (size == 2) function(std::integral_constant<int, 2>());
+  else if (size == 4) function(std::integral_constant<int, 4>());
+  else if (size == 8) function(std::integral_constant<int, 8>());
+  else function(std::integral_constant<int, 16>());
+}
+
+#define VECTORISE _Pragma("GCC ivdep") _Pragma("GCC unroll 1")
 
 // Define an instruction's handler. Python lists its operands in the order of the struct's fields.
 #define HANDLER(name, Operands)                                              \

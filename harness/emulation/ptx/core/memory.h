@@ -67,6 +67,12 @@ inline Run admit(Warp &warp, Access access, u64 address, int size) {
   return {address, address + size};
 }
 
+inline u32 lanes_within(const u64 *addresses, u64 first, u64 last_offset) {
+  u64 mask = 0;
+  for (u64 lane = 0; lane < WARP; lane++) mask |= u64(addresses[lane] - first <= last_offset) << lane;
+  return mask;
+}
+
 // `use(lane, bytes)` does the access itself.
 template <int SIZE, Access ACCESS, class Use> void in_global(Warp &warp, Request request, Use use) {
   Grid &grid = *warp.block->grid;
@@ -74,64 +80,52 @@ template <int SIZE, Access ACCESS, class Use> void in_global(Warp &warp, Request
     grid.launch.sectors += count_sectors(request.addresses.data(), request.lanes);
   if (request.manner == ORDERED && ACCESS == LOAD) warp.poll = Warp::ON_MEMORY;
   if (ACCESS == ATOMIC) grid.undoable.clear();  // It makes its block's earlier stores visible.
-  bool hides = ACCESS == STORE && grid.launch.order == TOGETHER;
+  const u64 *addresses = request.addresses.data();
   for (u32 rest = request.lanes; rest;) {
-    u64 first = request.addresses[__builtin_ctz(rest)];
-    Run run = admit(warp, ACCESS, first, SIZE), touched = {first, first};
+    Run run = admit(warp, ACCESS, addresses[__builtin_ctz(rest)], SIZE);
     Region &region = *grid.latest[warp.pc];
-    int count = 0;
-    for (; rest; rest &= rest - 1, count++) {
-      int lane = __builtin_ctz(rest);
-      u64 address = request.addresses[lane];
-      if (address - run.start > run.stop - run.start - SIZE) break;
-      if (address - touched.start > touched.stop - touched.start) {
-        if (region.may_conflict) note_touch(warp, ACCESS, touched.start, touched.stop - touched.start);
-        touched = {address, address};
-      }
-      touched.stop = std::max(touched.stop, address + SIZE);
-      if (hides) {
-        grid.undoable.push_back({(char *)address, SIZE, {}, {}});
-        std::memcpy(grid.undoable.back().before, (char *)address, SIZE);
-      }
-      use(lane, (char *)address);
-    }
-    if (region.may_conflict) note_touch(warp, ACCESS, touched.start, touched.stop - touched.start);
-    (ACCESS == LOAD ? region.loaded : region.stored) += count * SIZE;
+    u32 lanes = rest & lanes_within(addresses, run.start, run.stop - run.start - SIZE);
+    rest &= ~lanes;
+    (ACCESS == LOAD ? region.loaded : region.stored) += __builtin_popcount(lanes) * SIZE;
+    if (region.may_conflict) note_touches(warp, ACCESS, addresses, lanes, SIZE);
+    if (ACCESS == STORE && grid.launch.order == TOGETHER)
+      FOR_EACH(lane, lanes) note_store(grid, (char *)addresses[lane], SIZE);
+    FOR_ACTIVE(lane, lanes, use(lane, (char *)addresses[lane]));
   }
 }
 
 template <int SIZE, Access ACCESS, class Use> void in_shared(Warp &warp, Request request, Use use) {
-  Block &block = *warp.block;
   Launch &launch = launch_of(warp);
-  Manner manner = request.manner;
+  const u64 *addresses = request.addresses.data();
+  const u32 size = launch.shared_bytes;
+  const Manner manner = request.manner;
   if (launch.counts_costs && manner != BY_UNIT && manner != BULK_COPY)
-    launch.bank_conflicts += count_bank_conflicts(request.addresses.data(), request.lanes, SIZE);
-  if (manner == ORDERED && ACCESS == LOAD) warp.poll = Warp::ON_MEMORY;
-  Time stamp = manner == ASYNC_COPY || manner == BULK_COPY ? NOT_YET : block.time;
-  u32 granule = launch.granule, previous = 0;
-  FOR_EACH(lane, request.lanes) {
-    u32 address = request.addresses[lane];
-    u64 offset = u64(address - SHARED_START);
-    if (offset + SIZE > launch.shared_bytes)
-      stop(warp, OUTSIDE, ACCESS, SHARED, s32(offset), launch.shared_bytes);
-    char *bytes = &block.shared[offset], before[SIZE];
+    launch.bank_conflicts += count_bank_conflicts(addresses, request.lanes, SIZE);
+  char *shared = warp.block->shared.data();
+  u32 changes[WARP];
+  u32 offsets[WARP], outside = 0;
+  FOR_LANES(lane) {
+    offsets[lane] = addresses[lane] - SHARED_START;
+    outside |= u32((offsets[lane] >= size) | (offsets[lane] + SIZE > size)) << lane;
+  }
+  FOR_EACH(lane, outside & request.lanes) stop(warp, OUTSIDE, ACCESS, SHARED, s32(offsets[lane]), size);
+  FOR_ACTIVE(lane, request.lanes, {
+    char before[SIZE], *bytes = shared + offsets[lane];
     std::memcpy(before, bytes, SIZE);
     use(lane, bytes);
-    if (ACCESS == LOAD && address == previous) continue;
-    previous = address;
-    Cell *cell = cell_at(block, address);
-    for (u32 part = 0; part < SIZE; part += granule, cell++) {
-      if (manner == ORDERED && ACCESS != STORE) acquire_from_writers(warp, *cell);
-      if (ACCESS == LOAD) {
-        if (manner != ORDERED) check_read(warp, *cell, address + part);
-        continue;
-      }
-      bool changes = false;
-      for (u32 byte = part; byte < part + granule && !changes; byte++)
-        changes = before[byte] != bytes[byte];
-      check_write(warp, *cell, address + part, manner == ORDERED ? ATOMIC : ACCESS, changes, stamp);
-    }
+    if (ACCESS != LOAD) changes[lane] = std::memcmp(before, bytes, SIZE) != 0;
+  });
+  if (manner == ORDERED && ACCESS != STORE)
+    FOR_EACH(lane, request.lanes) acquire_from_writers(warp, addresses[lane]);
+  if (manner == ORDERED && ACCESS == LOAD) {
+    warp.poll = Warp::ON_MEMORY;
+    return;
   }
+  Time stamp = manner == ASYNC_COPY || manner == BULK_COPY ? NOT_YET : warp.block->time;
+  with_constant(SIZE >> __builtin_ctz(launch.granule), [&](auto cells) {
+    if (ACCESS == LOAD) check_reads<cells>(warp, addresses, request.lanes);
+    else check_writes<cells>(warp, addresses, request.lanes, changes, manner == ORDERED ? ATOMIC : ACCESS, stamp);
+  });
 }
 
 template <int SIZE, Access ACCESS, class Use> void in_private(Warp &warp, Request request, Use use) {
@@ -174,15 +168,6 @@ template <int SIZE, Access ACCESS, class Use> void visit(Warp &warp, Request req
   for (Space space : {GLOBAL, SHARED, LOCAL, PARAM})
     if (lanes[space])
       visit<SIZE, ACCESS>(warp, {space, within, lanes[space], SIZE, request.manner}, use);
-}
-
-// Call `function` with a power of two up to 16 as a constant, so that its copies are inlined.
-template <class Function> void with_constant(int size, Function function) {
-  if (size == 1) function(std::integral_constant<int, 1>());
-  else if (size == 2) function(std::integral_constant<int, 2>());
-  else if (size == 4) function(std::integral_constant<int, 4>());
-  else if (size == 8) function(std::integral_constant<int, 8>());
-  else function(std::integral_constant<int, 16>());
 }
 
 // `values` has `request.size` bytes for each lane.

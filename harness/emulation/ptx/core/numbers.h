@@ -28,10 +28,11 @@ typedef double f64;
 #define FOR_EACH(bit, mask) \
   for (u32 rest_ = (mask), bit; rest_ && (bit = __builtin_ctz(rest_), 1); rest_ &= rest_ - 1)
 
-// Write the active lanes of a register.
-#define COMMIT(target, values, lanes)                            \
-  if ((lanes) == ALL_LANES) FOR_LANES(l) (target)[l] = (values)[l]; \
-  else FOR_EACH(l, lanes) (target)[l] = (values)[l]
+// The same for a short statement, which vectorises if every lane is active.
+#define FOR_ACTIVE(lane, lanes, ...)                           \
+  if ((lanes) == ALL_LANES) FOR_LANES(lane) { __VA_ARGS__; } \
+  else FOR_EACH(lane, lanes) { __VA_ARGS__; }
+#define COMMIT(target, values, lanes) FOR_ACTIVE(l, lanes, (target)[l] = (values)[l])
 
 INLINE u32 mask_of(const pred *lanes) {
   u32 mask = 0;

@@ -25,11 +25,17 @@ HANDLER(load, Transfer) {
   alignas(64) char bytes[WARP * WIDEST];
   read(warp, {op.address.space, op.address.of(warp), lanes, op.size * op.count, op.manner}, bytes);
   with_types(op, [&](auto element, auto word) {
-    for (int part = 0, count = op.count; part < count; part++) {
-      auto *__restrict target = warp.reg<decltype(word)>(op.values[part]);
-      auto *source = (decltype(element) *)bytes + part;
-      FOR_EACH(lane, lanes) target[lane] = source[lane * count];
-    }
+    with_constant(op.count, [&](auto count) {
+      if constexpr (count * sizeof element <= WIDEST) {
+        decltype(word) values[count][WARP];
+        FOR_LANES(lane) for (int part = 0; part < count; part++)
+          values[part][lane] = ((decltype(element) *)bytes)[lane * count + part];
+        for (int part = 0; part < count; part++) {
+          auto *target = warp.reg<decltype(word)>(op.values[part]);
+          COMMIT(target, values[part], lanes);
+        }
+      }
+    });
   });
 }
 
@@ -49,11 +55,14 @@ HANDLER(load_parameter, Transfer) {
 HANDLER(store, Transfer) {
   alignas(64) char bytes[WARP * WIDEST];
   with_types(op, [&](auto element, auto word) {
-    for (int part = 0, count = op.count; part < count; part++) {
-      auto *source = warp.reg<decltype(word)>(op.values[part]);
-      auto *target = (decltype(element) *)bytes + part;
-      FOR_EACH(lane, lanes) target[lane * count] = source[lane];
-    }
+    with_constant(op.count, [&](auto count) {
+      if constexpr (count * sizeof element <= WIDEST) {
+        const decltype(word) *sources[count];
+        for (int part = 0; part < count; part++) sources[part] = warp.reg<decltype(word)>(op.values[part]);
+        VECTORISE FOR_LANES(lane) for (int part = 0; part < count; part++)
+          ((decltype(element) *)bytes)[lane * count + part] = sources[part][lane];
+      }
+    });
   });
   write(warp, {op.address.space, op.address.of(warp), lanes, op.size * op.count, op.manner}, bytes);
 }

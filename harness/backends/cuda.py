@@ -1,0 +1,150 @@
+"""`load_cuda`: a `.cu` file's functions, on a GPU or on the PTX interpreter.
+
+The file exports them with tvm-ffi, as FlashInfer's and SGLang's do.
+"""
+
+import ctypes
+import importlib.util
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from harness import emulation
+from harness.core.errors import BadInput
+from harness.emulation.building import built
+from harness.emulation.cuda_host import library, nvcc
+from harness.emulation.cuda_host.calls import CURRENT_STREAM
+from harness.emulation.cuda_host.tensors import RECENT
+from harness.emulation.graphs.addresses import map_instances
+from harness.emulation.ptx.kernel import PtxKernel, PtxModule
+from harness.ops import OPS
+from harness.runtime.backend import Backend
+from harness.runtime.watchdog import WATCHDOG
+
+_FLAGS = ("-std=c++17", "-O3", "-lineinfo", "--expt-relaxed-constexpr", "-Xcompiler=-fPIC")
+_DLPACK_DEVICE_OFFSET, _DLPACK_CUDA = 8, 2
+
+
+def load_cuda(*files: str | Path, flags: Iterable[str] = ()) -> "CudaModule":
+    """Compile CUDA files, and return their exported functions as the result's attributes.
+
+    They take torch's tensors. `flags` go to nvcc. A build is kept until a source or header changes.
+    """
+    paths = [Path(file).absolute() for file in files]
+    if missing := [path for path in paths if not path.is_file()]:
+        raise BadInput(f"{missing[0]}: no such file.")
+    words = [*_includes(), *flags]
+    return build_module(paths, words, nvcc.sources_and_headers(paths, [*_FLAGS, *words]))
+
+
+def build_module(files: Sequence[Path], flags: Sequence[str], version: object) -> "CudaModule":
+    """`version` is anything that changes whenever the sources or their headers do."""
+    arch, is_emulated = _chip()
+    flags = [*_FLAGS, *_includes(), *flags]
+    standard = [flag for flag in flags if flag.startswith("-std=")][-1]
+    flags = [standard, *(flag for flag in flags if not flag.startswith("-std="))]
+    key = nvcc.version(), arch, is_emulated, list(map(str, files)), flags, version
+    with WATCHDOG.waiting_for_a_compiler():
+        folder = built("cuda", key, lambda folder: _build(files, flags, arch, is_emulated, folder))
+        if is_emulated:
+            library.load(folder / "module.so", arch, _kernels_in(folder))
+    return CudaModule(folder / "module.so", is_emulated)
+
+
+def backend_of(file: Path) -> Backend:
+    """For `--backend FILE.cu`. Each function that has an operation's name implements it."""
+    module, backend = load_cuda(file), Backend(file.stem, platforms={"cuda"})
+    for name in filter(lambda name: hasattr(module, name), OPS):
+        backend.implements(name)(_with_keywords_last(getattr(module, name)))
+    if not backend.implementations:
+        raise BadInput(
+            "it exports no operation. Add TVM_FFI_DLL_EXPORT_TYPED_FUNC(OPERATION, function), "
+            "with a name from `harness list`."
+        )
+    return backend
+
+
+class CudaModule:
+    def __init__(self, file: Path, is_emulated: bool) -> None:
+        import tvm_ffi  # late, since it is optional
+
+        self._module, self._is_emulated = tvm_ffi.load_module(str(file)), is_emulated
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        function = getattr(self._module, name)
+        return _on_host_tensors(function) if self._is_emulated else function
+
+
+def _chip() -> tuple[str, bool]:
+    """Its architecture, and whether it is emulated."""
+    platform, arch = emulation.emulated_chip() or ("", "")
+    if platform == "cuda":
+        return arch, True
+    if platform or not torch.cuda.is_available() or torch.version.hip:
+        raise BadInput("CUDA code runs only on NVIDIA's chips, real or emulated. Add --platform cuda.")
+    return "sm_{}{}".format(*torch.cuda.get_device_capability()), False
+
+
+def _includes() -> list[str]:
+    if importlib.util.find_spec("tvm_ffi") is None:
+        raise BadInput("CUDA files need tvm-ffi, which is missing. Run `pip install apache-tvm-ffi`.")
+    from tvm_ffi import libinfo
+
+    return [f"-I{libinfo.find_include_path()}", f"-I{libinfo.find_dlpack_include_path()}"]
+
+
+def _build(files: Sequence[Path], flags: list[str], arch: str, is_emulated: bool, folder: Path) -> None:
+    from tvm_ffi import libinfo
+
+    virtual = nvcc.virtual_architecture(arch)
+    if is_emulated:
+        how = f"-code={virtual}", "-cudart=none", "-cudadevrt=none", "--keep"
+    else:
+        how = f"-code={virtual.replace('compute', 'sm')}", *(f"-L{x}/lib" for x in nvcc.pip_toolkits())
+    ffi = f"-L{Path(libinfo.find_libtvm_ffi()).parent}", "-ltvm_ffi"
+    nvcc.nvcc("-shared", f"-arch={virtual}", *how, *flags, *files, *ffi, "-o", "module.so", cwd=folder)
+    for file in folder.iterdir():
+        if file.suffix not in (".so", ".ptx"):
+            file.unlink()
+
+
+def _kernels_in(folder: Path) -> Callable[[str], PtxKernel]:
+    read = cache(lambda file: PtxModule(file.read_text(errors="replace")))
+
+    @cache
+    def find(name: str) -> PtxKernel:
+        modules = map(read, sorted(folder.glob("*.ptx")))
+        return next(each for each in modules if name in each.text.headers).kernel(name)
+
+    return find
+
+
+def _on_host_tensors(function: Callable[..., Any]) -> Callable[..., Any]:
+    import tvm_ffi
+
+    def as_on_gpu(tensor: Tensor) -> Any:
+        RECENT.note(tensor)
+        capsule = torch.utils.dlpack.to_dlpack(tensor)
+        pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+        described = pointer_in(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
+        ctypes.c_int32.from_address(described + _DLPACK_DEVICE_OFFSET).value = _DLPACK_CUDA
+        return tvm_ffi.from_dlpack(capsule)
+
+    def call(*arguments: Any) -> Any:
+        with tvm_ffi.use_raw_stream(tvm_ffi.device("cuda:0"), CURRENT_STREAM):
+            return function(*map_instances(Tensor, as_on_gpu, arguments))
+
+    return call
+
+
+def _with_keywords_last(function: Callable[..., Any]) -> Callable[..., None]:
+    """An operation's keywords are passed in the order of its signature."""
+
+    def call(*arguments: Any, **keywords: Any) -> None:
+        function(*arguments, *keywords.values())
+
+    return call

@@ -1,0 +1,172 @@
+"""What the stand-in for the CUDA runtime asks of Python: to launch, to fill, to copy and to wait."""
+
+import ctypes
+import math
+import sys
+import traceback
+from collections.abc import Callable
+from ctypes import CFUNCTYPE, POINTER, c_char_p, c_int, c_size_t, c_uint, c_void_p
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import _disable_current_modes
+
+from harness import emulation
+from harness.core.chips import RESOURCES
+from harness.core.errors import CannotEmulate
+from harness.core.findings import finding
+from harness.core.frames import backend_line
+from harness.emulation.cuda_host.tensors import RECENT
+from harness.emulation.graphs import recorder
+from harness.emulation.memory import checker
+from harness.emulation.memory.checker import Access
+from harness.emulation.memory.views import View
+from harness.emulation.ptx.kernel import PtxKernel
+from harness.emulation.ptx.launch import KernelLaunch, launch
+
+CURRENT_STREAM = 0xC0DA0  # Any handle will do but the default stream's, which is 0.
+DEFAULT_SHARED_BYTES, MOST_THREADS = 48 * 1024, 1024
+FindKernel = Callable[[str], PtxKernel]  # by its mangled name
+
+_SIGNATURES: dict[str, list[Any]] = {
+    "launch": [c_char_p, c_char_p, *[POINTER(c_uint)] * 2, POINTER(c_void_p), c_size_t, c_int, c_void_p],
+    "fill": [c_void_p, c_int, c_size_t, c_void_p],
+    "copy": [c_void_p, c_void_p, c_size_t, c_void_p],
+    "synchronize": [],
+    "note_tensor": [c_void_p],
+    "lacks": [c_char_p],
+    "is_capturing": [],
+}
+
+
+class Host(ctypes.Structure):
+    _fields_ = (
+        *((name, CFUNCTYPE(c_int, *arguments)) for name, arguments in _SIGNATURES.items()),
+        *((name, c_void_p) for name in ("current_stream", "libtorch")),
+        *((name, c_int) for name in ("capability", "multiprocessors", "shared_bytes")),
+    )
+
+
+class HostCalls:
+    def __init__(self, runtime: ctypes.CDLL, arch: str) -> None:
+        self.arch = arch
+        self.libraries: dict[Path, FindKernel] = {}
+        host = self._host = Host.in_dll(runtime, "host")
+        for name, arguments in _SIGNATURES.items():
+            method = recorder.is_capturing if name == "is_capturing" else _kept(getattr(self, name))
+            setattr(host, name, CFUNCTYPE(c_int, *arguments)(method))
+        libtorch = ctypes.CDLL(str(Path(torch.__file__).parent / "lib" / "libtorch_cpu.so"))
+        host.current_stream, host.libtorch = CURRENT_STREAM, libtorch._handle
+        host.capability = int(arch.removeprefix("sm_"))
+        host.multiprocessors, host.shared_bytes = RESOURCES[arch]
+
+    def launch(
+        self, library: bytes, name: bytes, grid: Any, block: Any, arguments: Any,
+        shared_bytes: int, most_shared_bytes: int, stream: int | None,
+    ) -> None:  # fmt: skip
+        kernel = self.libraries[Path(library.decode())](name.decode())
+        packed = bytearray(kernel.parameter_bytes)
+        for n, parameter in enumerate(kernel.parameters):
+            start, size = parameter.address, parameter.declaration.size
+            packed[start : start + size] = ctypes.string_at(arguments[n], size)
+        pointers, tensors = _tensors_of(kernel, packed)
+        sizes: Any = tuple(grid[:3]), tuple(block[:3])
+        frozen = KernelLaunch(kernel, self.arch, *sizes, shared_bytes, bytes(packed), pointers)
+        if reason := _why_invalid(frozen, most_shared_bytes):
+            line = backend_line(traceback.walk_stack(sys._getframe()))
+            checker.active().fail(finding("kernel/launch", kernel.name, line=line, reason=reason))
+        _require_current(stream, kernel.name)
+        RECENT.launches += 1
+        if emulation.runs_kernels():
+            launch(frozen, tensors)
+
+    def fill(self, target: int, value: int, size: int, stream: int | None) -> None:
+        _require_current(stream, "cudaMemsetAsync")
+        _transfer(target, bytes([value % 256]) * size, size)
+
+    def copy(self, target: int, source: int, size: int, stream: int | None) -> None:
+        _require_current(stream, "cudaMemcpyAsync")
+        _transfer(target, source if RECENT.around(source) is not None else ctypes.string_at(source, size), size)
+
+    def synchronize(self) -> None:
+        recorder.synchronize()
+
+    def note_tensor(self, handle: int) -> None:
+        capsule = ctypes.PYFUNCTYPE(ctypes.py_object, c_void_p, c_char_p, c_void_p)
+        owned = capsule(("PyCapsule_New", ctypes.pythonapi))(handle, None, None)
+        RECENT.note(torch._C._aoti.alloc_tensor_by_stealing_from_void_ptr(owned))
+
+    def lacks(self, name: bytes) -> None:
+        raise CannotEmulate(name.decode())
+
+
+def _kept(call: Callable[..., None]) -> Callable[..., bool]:
+    """An exception cannot pass through C++, so the checker keeps it until the backend returns."""
+
+    def guarded(*arguments: Any) -> bool:
+        try:
+            with torch._C.DisableTorchFunction(), _disable_current_modes():
+                call(*arguments)
+        except Exception as error:
+            checker.active().stray = error
+            return False
+        return True
+
+    return guarded
+
+
+def _tensors_of(kernel: PtxKernel, packed: bytearray) -> tuple[dict[int, str], dict[str, Tensor]]:
+    """A pointer into the middle of a tensor may go anywhere in its allocation."""
+    pointers, tensors = {}, {}
+    for offset in range(0, len(packed) - 7, 8):
+        address = int.from_bytes(packed[offset : offset + 8], "little")
+        if (holder := RECENT.around(address)) is not None:
+            name = f"parameter {sum(each.address <= offset for each in kernel.parameters)}"
+            name += f" at byte {offset}" * (name in tensors)
+            exact = RECENT.starting_at(address)
+            tensors[name] = holder if exact is None else exact
+            pointers |= {} if exact is None else {offset: name}
+    return pointers, tensors
+
+
+def _why_invalid(frozen: KernelLaunch, most_shared_bytes: int) -> str | None:
+    kernel, threads, grid = frozen.kernel, math.prod(frozen.block), frozen.grid
+    most_threads = kernel.directive("maxntid") or kernel.directive("reqntid") or MOST_THREADS
+    if most_shared_bytes < 0:
+        most_shared_bytes = max(DEFAULT_SHARED_BYTES - kernel.static_shared_bytes, 0)
+    if min(grid) == 0 or max(grid[1:]) >= 2**16 or grid[0] >= 2**31:
+        return f"its grid is {grid}"
+    if not 0 < threads <= min(most_threads, MOST_THREADS) or frozen.block[2] > 64:
+        return f"its block is {frozen.block}, and may have {most_threads} threads"
+    if frozen.dynamic_shared_bytes > most_shared_bytes:
+        asked = frozen.dynamic_shared_bytes
+        return f"it asks for {asked} bytes of dynamic shared memory, and may have {most_shared_bytes}"
+    if (kernel.directive("reqnctapercluster") or 1) > 1:
+        raise CannotEmulate("a cluster of blocks")
+    return None
+
+
+def _require_current(stream: int | None, what: str) -> None:
+    if stream != CURRENT_STREAM:
+        recorder.refuse(f"{what} runs on another stream than the current one")
+
+
+def _transfer(target: int, source: int | bytes, size: int) -> None:
+    """The target is in a tensor, or else it is the host's own memory, which means a wait."""
+    ends = {"the target": (target, Access.STORE), "the source": (source, Access.LOAD)}
+    found = {name: RECENT.around(x) for name, (x, _) in ends.items() if isinstance(x, int)}
+    if found["the target"] is None:
+        recorder.synchronize()
+
+    def run(tensors: dict[str, Tensor]) -> None:
+        for name, tensor in tensors.items():
+            address, access = ends[name]
+            edges = np.array([address, address + size - 1])  # type: ignore[operator]
+            checker.active().judge(access, View(name, tensor), edges, 1)
+        ctypes.memmove(target, source, size)
+
+    if size:
+        recorder.launch(run, {name: x for name, x in found.items() if x is not None})
