@@ -11,6 +11,10 @@ PIP := $(BIN)/python -m pip install --quiet
 SUITES := $(BIN)/pytest suites/ --emulate
 SCRATCH := -q --results build/results
 OLDEST_TRITON := .venv/triton-oldest
+# The release of requirements/vendors.txt. pip cannot download an sdist without building it.
+VLLM_SOURCE := .venv/src/vllm-0.33.0
+VLLM_SDIST ?= https://files.pythonhosted.org/packages/f7/25/aa5684e9c59d6fc75f78926b7f15e8d9adc7de2d9e6e7575b80776ad8169/vllm-0.33.0.tar.gz
+VLLM_SHA256 := f4c33c2503d52bb411146afa9618a4f48bed68912f617e6803ac8d76e4c74112
 ON_MOCK := PYTHONPATH=$(CURDIR)/tests/mock MOCK_DEVICES=2
 
 # The tests start hundreds of processes, each of which would compile the sources again.
@@ -37,7 +41,7 @@ device-wheels:
 
 install: .venv/.installed
 
-vendors: .venv/.vendors
+vendors: .venv/.vendors .venv/.nvcc $(VLLM_SOURCE)/.unpacked
 
 wheel-smoke: install
 	$(BIN)/pytest tests/test_install.py -q -k wheel
@@ -86,6 +90,17 @@ soak: vendors
 
 .venv/.vendors: .venv/.installed requirements/vendors.txt
 	$(PIP) --no-deps --no-compile -r requirements/vendors.txt
+	touch $@
+
+$(VLLM_SOURCE)/.unpacked: | .venv/.installed
+	mkdir -p $(@D)
+	curl -fsSL --retry 3 -o $(@D).tar.gz $(VLLM_SDIST)
+	echo "$(VLLM_SHA256)  $(@D).tar.gz" | sha256sum --check --quiet
+	tar -xzf $(@D).tar.gz -C $(dir $(@D)) --no-same-owner $(notdir $(@D))/csrc $(notdir $(@D))/tests
+	rm $(@D).tar.gz && touch $@
+
+.venv/.nvcc: requirements/nvcc.txt | .venv/.installed
+	command -v nvcc >/dev/null || $(PIP) --no-deps -r $<
 	touch $@
 
 $(OLDEST_TRITON)/.installed: requirements/triton-oldest.txt | .venv/.installed

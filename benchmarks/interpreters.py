@@ -49,7 +49,9 @@ def main(backends: list[str]) -> None:
             with process_pool() as pool:  # A process has one interpreter for Triton.
                 least.append(min(pool.submit(seconds, backend, compiled).result()[1:]))
         source, ptx = least
-        print(f"{backend}: source {source:.3f} s, PTX {ptx:.3f} s, {source / ptx:.1f} times as fast")
+        print(
+            f"{backend}: source {source:.3f} s, PTX {ptx:.3f} s, {source / ptx:.1f} times as fast"
+        )
 
 
 if __name__ == "__main__":

@@ -85,28 +85,39 @@ def _chip() -> tuple[str, bool]:
     if platform == "cuda":
         return arch, True
     if platform or not torch.cuda.is_available() or torch.version.hip:
-        raise BadInput("CUDA code runs only on NVIDIA's chips, real or emulated. Add --platform cuda.")
+        raise BadInput(
+            "CUDA code runs only on NVIDIA's chips, real or emulated. Add --platform cuda."
+        )
     return "sm_{}{}".format(*torch.cuda.get_device_capability()), False
 
 
 def _includes() -> list[str]:
     if importlib.util.find_spec("tvm_ffi") is None:
-        raise BadInput("CUDA files need tvm-ffi, which is missing. Run `pip install apache-tvm-ffi`.")
+        raise BadInput(
+            "CUDA files need tvm-ffi, which is missing. Run `pip install apache-tvm-ffi`."
+        )
     from tvm_ffi import libinfo
 
     return [f"-I{libinfo.find_include_path()}", f"-I{libinfo.find_dlpack_include_path()}"]
 
 
-def _build(files: Sequence[Path], flags: list[str], arch: str, is_emulated: bool, folder: Path) -> None:
+def _build(
+    files: Sequence[Path], flags: list[str], arch: str, is_emulated: bool, folder: Path
+) -> None:
     from tvm_ffi import libinfo
 
     virtual = nvcc.virtual_architecture(arch)
     if is_emulated:
         how = f"-code={virtual}", "-cudart=none", "-cudadevrt=none", "--keep"
     else:
-        how = f"-code={virtual.replace('compute', 'sm')}", *(f"-L{x}/lib" for x in nvcc.pip_toolkits())
+        how = (
+            f"-code={virtual.replace('compute', 'sm')}",
+            *(f"-L{x}/lib" for x in nvcc.pip_toolkits()),
+        )
     ffi = f"-L{Path(libinfo.find_libtvm_ffi()).parent}", "-ltvm_ffi"
-    nvcc.nvcc("-shared", f"-arch={virtual}", *how, *flags, *files, *ffi, "-o", "module.so", cwd=folder)
+    nvcc.nvcc(
+        "-shared", f"-arch={virtual}", *how, *flags, *files, *ffi, "-o", "module.so", cwd=folder
+    )
     for file in folder.iterdir():
         if file.suffix not in (".so", ".ptx"):
             file.unlink()

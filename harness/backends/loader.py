@@ -39,7 +39,8 @@ def _vendor(*modules: str) -> dict[str, str]:
 def _compiled(whose: str, package: str, platforms: tuple[str, ...]) -> BuiltIn:
     needs_device_on = tuple(name for name in platforms if name != "cuda")
     return BuiltIn(
-        f"{whose} compiled operators" + f", which need a device on {platforms[-1]}" * bool(needs_device_on),
+        f"{whose} compiled operators"
+        + f", which need a device on {platforms[-1]}" * bool(needs_device_on),
         _vendor(package),
         platforms,
         source=f"{package}.compiled:backend",
@@ -157,7 +158,9 @@ def _require_available(name: str, platform: str) -> None:
         from harness.backends.vendor import EMULATED  # late, since it imports Triton
 
         if EMULATED:
-            raise Unavailable(f"backend {name!r} is compiled code, which cannot be emulated on {platform}.")
+            raise Unavailable(
+                f"backend {name!r} is compiled code, which cannot be emulated on {platform}."
+            )
 
 
 def _import_module(name: str) -> ModuleType:

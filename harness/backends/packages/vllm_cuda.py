@@ -29,7 +29,9 @@ _FLAGS = (
     *("-DUSE_CUDA", "-DENABLE_FP8", "-DNDEBUG", "-DTORCH_TARGET_VERSION=0x020B000000000000ULL"),
 )
 # A name in an anonymous namespace, or a static one, has a checksum of its build in it.
-_CHECKSUM = re.compile(r"(?<=_GLOBAL__N__)[0-9a-f]{8}|(?<=_cu_)[0-9a-f]{8}|(?<=_INTERNAL_)[0-9a-f]{8}")
+_CHECKSUM = re.compile(
+    r"(?<=_GLOBAL__N__)[0-9a-f]{8}|(?<=_cu_)[0-9a-f]{8}|(?<=_INTERNAL_)[0-9a-f]{8}"
+)
 
 
 def source_folder() -> Path:
@@ -81,7 +83,9 @@ def _files_with(kernel: str) -> Iterator[Path]:
 def _sources() -> dict[Path, str]:
     root = source_folder() / "csrc"
     files = (x for x in sorted(root.rglob("*.*")) if x.suffix in (".cu", ".cuh", ".h", ".hpp"))
-    return {x: x.read_text(errors="replace") for x in files if "rocm" not in str(x.relative_to(root))}
+    return {
+        x: x.read_text(errors="replace") for x in files if "rocm" not in str(x.relative_to(root))
+    }
 
 
 @cache
@@ -91,8 +95,12 @@ def _compiled(file: Path, arch: str) -> PtxModule:
         (folder / "cublas_v2.h").write_text("typedef struct cublasContext *cublasHandle_t;\n")
         includes = folder, source_folder() / "csrc", Path(torch.__file__).parent / "include"
         target = f"-arch={nvcc.virtual_architecture(arch)}"
-        nvcc.nvcc("-ptx", target, *_FLAGS, *(f"-I{x}" for x in includes), file, "-o", folder / "all.ptx")
+        nvcc.nvcc(
+            "-ptx", target, *_FLAGS, *(f"-I{x}" for x in includes), file, "-o", folder / "all.ptx"
+        )
 
     key = nvcc.version(), arch, _FLAGS, str(file), list(_sources().values())
     with WATCHDOG.waiting_for_a_compiler():
-        return PtxModule((built(f"vllm-{file.stem}", key, make) / "all.ptx").read_text(errors="replace"))
+        return PtxModule(
+            (built(f"vllm-{file.stem}", key, make) / "all.ptx").read_text(errors="replace")
+        )

@@ -34,6 +34,7 @@ VLLM_STUBS = ImportStubs(
         "NULL_BLOCK_ID": 0,
         "PAD_SLOT_ID": -1,
         "get_kv_cache_dtype_handler": lambda _: None,
+        "is_local_first_rank": lambda: False,  # which decides whether to log
     },
     environment={
         "CUDA_VISIBLE_DEVICES": "",  # or vLLM would disable Triton

@@ -1,4 +1,4 @@
-"""What the stand-in for the CUDA runtime asks of Python: to launch, to fill, to copy and to wait."""
+"""What the stand-in for the CUDA runtime asks of Python: to launch, fill, copy and wait."""
 
 import ctypes
 import math
@@ -32,7 +32,15 @@ DEFAULT_SHARED_BYTES, MOST_THREADS = 48 * 1024, 1024
 FindKernel = Callable[[str], PtxKernel]  # by its mangled name
 
 _SIGNATURES: dict[str, list[Any]] = {
-    "launch": [c_char_p, c_char_p, *[POINTER(c_uint)] * 2, POINTER(c_void_p), c_size_t, c_int, c_void_p],
+    "launch": [
+        c_char_p,
+        c_char_p,
+        *[POINTER(c_uint)] * 2,
+        POINTER(c_void_p),
+        c_size_t,
+        c_int,
+        c_void_p,
+    ],
     "fill": [c_void_p, c_int, c_size_t, c_void_p],
     "copy": [c_void_p, c_void_p, c_size_t, c_void_p],
     "synchronize": [],
@@ -89,7 +97,11 @@ class HostCalls:
 
     def copy(self, target: int, source: int, size: int, stream: int | None) -> None:
         _require_current(stream, "cudaMemcpyAsync")
-        _transfer(target, source if RECENT.around(source) is not None else ctypes.string_at(source, size), size)
+        _transfer(
+            target,
+            source if RECENT.around(source) is not None else ctypes.string_at(source, size),
+            size,
+        )
 
     def synchronize(self) -> None:
         recorder.synchronize()
@@ -143,7 +155,9 @@ def _why_invalid(frozen: KernelLaunch, most_shared_bytes: int) -> str | None:
         return f"its block is {frozen.block}, and may have {most_threads} threads"
     if frozen.dynamic_shared_bytes > most_shared_bytes:
         asked = frozen.dynamic_shared_bytes
-        return f"it asks for {asked} bytes of dynamic shared memory, and may have {most_shared_bytes}"
+        return (
+            f"it asks for {asked} bytes of dynamic shared memory, and may have {most_shared_bytes}"
+        )
     if (kernel.directive("reqnctapercluster") or 1) > 1:
         raise CannotEmulate("a cluster of blocks")
     return None

@@ -57,4 +57,16 @@ def _link_loader(file: Path, runtime: ctypes.CDLL, stand_in: Path, folder: Path)
     stubs = (f'void {name}() {{ lacks("{name}"); }}' for name in lacking)
     (folder / "lacking.c").write_text("\n".join(["void lacks(const char *);", *stubs]))
     libraries = "-Wl,--no-as-needed,-rpath,$ORIGIN", stand_in, *absent, file
-    run_tool(*link, "-fexceptions", "-x", "c", "lacking.c", "-x", "none", *libraries, "-o", "loader.so", cwd=folder)
+    run_tool(
+        *link,
+        "-fexceptions",
+        "-x",
+        "c",
+        "lacking.c",
+        "-x",
+        "none",
+        *libraries,
+        "-o",
+        "loader.so",
+        cwd=folder,
+    )

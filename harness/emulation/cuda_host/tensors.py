@@ -26,13 +26,17 @@ class RecentTensors:
 
     def note(self, tensor: Tensor) -> None:
         start, size = tensor.untyped_storage().data_ptr(), tensor.untyped_storage().nbytes()
-        noted = Noted(tensor.data_ptr(), range(start, start + size), TensorAddress(tensor), self.launches)
+        noted = Noted(
+            tensor.data_ptr(), range(start, start + size), TensorAddress(tensor), self.launches
+        )
         self._noted.appendleft(noted)
 
     def starting_at(self, address: int) -> Tensor | None:
         """None too if one call has taken the addresses of two views that both start there."""
         found = [each for each in self._noted if each.address == address and address]
-        rivals = {(x.tensor.dtype, *x.tensor.geometry) for x in found if x.launches == found[0].launches}
+        rivals = {
+            (x.tensor.dtype, *x.tensor.geometry) for x in found if x.launches == found[0].launches
+        }
         return next(_alive(found[:1]), None) if len(rivals) == 1 else None
 
     def around(self, address: int) -> Tensor | None:

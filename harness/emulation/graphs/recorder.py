@@ -193,7 +193,9 @@ class GraphRecorder:
             if (latest := self._latest.get(storage)) is None:
                 self._originals[storage] = self._latest[storage] = _bytes(storage).clone()
             elif not torch.equal(_bytes(storage)[: len(latest)], latest):
-                raise CannotEmulate("a graph of work that is neither torch's nor an emulated kernel's")
+                raise CannotEmulate(
+                    "a graph of work that is neither torch's nor an emulated kernel's"
+                )
 
     def _note_writes(self, storages: list[UntypedStorage]) -> None:
         for storage in storages:

@@ -1,7 +1,7 @@
 """Work out which pointer parameter each access's address derives from.
 
-The source interpreter's pointers carry their tensor. Compiled code has only numbers, so this follows
-them through the arithmetic. An address with no single origin is matched to a tensor by its value.
+The source interpreter's pointers carry their tensor. Compiled code has only numbers, so this
+follows them through the arithmetic. An address with no single origin finds its tensor by value.
 """
 
 from collections import defaultdict

@@ -57,7 +57,8 @@ def redux(opcode: Opcode, results: int) -> Formula:
     code = (
         "u32 members = b & lanes; if (members && members != reduced) {"
         " total = A[__builtin_ctz(members)], reduced = members;"
-        f" FOR_EACH(n, members & (members - 1)) {{ {type_} x = A[n]; total = {step}; }} }} d = total"
+        f" FOR_EACH(n, members & (members - 1)) {{ {type_} x = A[n]; total = {step}; }} }}"
+        " d = total"
     )
     return Formula((type_,), (type_, "b32"), code, before=f"{type_} total = 0; u32 reduced = 0;")
 

@@ -72,7 +72,7 @@ _INTEGER = {
         " d |= (pick & 8 ? (byte >> 7) * 0xff : byte) << 8 * n; }",
     ),
 }
-# Each with its number of inputs. `.approx` and `.full` give the result to within the last bit or so.
+# Each with its number of inputs. `.approx` and `.full` are right to about the last bit.
 _FLOAT = {
     "add": (2, "d = a + b"),
     "sub": (2, "d = a - b"),

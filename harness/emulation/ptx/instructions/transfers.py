@@ -22,7 +22,7 @@ def space_of(opcode: Opcode) -> str:
 
 
 def _touching(decoded: Decoded, address: Address, size: int, writes: bool) -> Decoded:
-    """Add what the kernel needs to know about an instruction whose operands start with an address."""
+    """Add what the kernel needs to know of an instruction that starts with an address."""
     if size > WIDEST:
         raise Lacking
     space = SPACES[decoded.operands[0]]
