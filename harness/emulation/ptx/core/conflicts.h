@@ -3,9 +3,8 @@
 #include "machine.h"
 
 inline void note_touches(Warp &warp, Access access, const u64 *addresses, u32 lanes, int size) {
-  u64 start = addresses[__builtin_ctz(lanes)], stop = start, gaps = ~lanes;
-  for (u64 lane = 0; lane < WARP; lane++) gaps |= addresses[lane] - start - lane * size;
-  if (!gaps) stop += WARP * size, lanes = 0;  // the usual case, and the quickest to test
+  u64 start = addresses[__builtin_ctz(lanes)], stop = start;
+  if (are_spaced(addresses, lanes, size)) stop += WARP * size, lanes = 0;  // the usual case, and the quickest to test
   FOR_EACH(lane, lanes) {
     if (addresses[lane] - start > stop - start) {
       warp.block->touches.push_back({start, stop, site_of(warp, access)});

@@ -15,6 +15,7 @@ HANDLER(copy_async, AsyncCopy) {
   char values[WARP * WIDEST] = {};
   Addresses targets = op.target.of(warp), sources = op.source.of(warp);
   u32 whole = 0;
+  std::vector<Span> &group = warp.copies.back();
   FOR_EACH(lane, lanes) {
     u32 given = warp.reg(op.source_size)[lane], size = op.size_is_a_switch ? !given * op.size : given;
     if (size >= u32(op.size)) whole |= 1u << lane;
@@ -24,7 +25,9 @@ HANDLER(copy_async, AsyncCopy) {
       if (sources[lane] % op.size) stop(warp, MISALIGNED, LOAD, GLOBAL, sources[lane], op.size);
       read(warp, {GLOBAL, bytes, (1u << size) - 1, 1}, values + lane * op.size);
     }
-    warp.copies.back().push_back({u32(targets[lane]), u32(op.size)});
+    bool continues = !group.empty() && group.back().address + group.back().size == targets[lane];
+    if (continues) group.back().size += op.size;
+    else group.emplace_back() = {u32(targets[lane]), u32(op.size)};
   }
   read(warp, {GLOBAL, sources, whole, op.size}, values);
   write(warp, {SHARED, targets, lanes, op.size, ASYNC_COPY}, values);

@@ -67,10 +67,8 @@ template <int COUNT> void check_reads(const Warp &warp, const u64 *addresses, u3
   u32 *__restrict written = block.cells.written.data(), *__restrict read = block.cells.read.data();
   u32 *__restrict readers = block.cells.readers.data();
   u32 *__restrict instructions = block.cells.read_instruction.data();
-  u32 previous = ~0u;
   FOR_EACH(lane, lanes) {
     size_t first = u32(addresses[lane] - SHARED_START) >> shift;
-    if (std::exchange(previous, first) == first) continue;
     u32 is_doubtful = false;
     VECTORISE for (size_t n = 0; n < COUNT; n++) {
       u32 same_time = -(read[first + n] == now);
@@ -104,10 +102,10 @@ inline void check_write(const Warp &warp, u32 cell, Access access, bool changes,
   cells.write_instruction[cell] = warp.pc | (access == ATOMIC ? Cells::BY_ATOMIC : 0);
 }
 
-// Each lane has written COUNT cells. `changes` says whether any of their bytes is now different.
+// Each lane has written COUNT cells. `changes` are the lanes that made any byte different.
 template <int COUNT>
-void check_writes(const Warp &warp, const u64 *addresses, u32 lanes, const u32 *changes,
-                  Access access, Time stamp) {
+void check_writes(const Warp &warp, const u64 *addresses, u32 lanes, u32 changes, Access access,
+                  Time stamp) {
   Cells &cells = warp.block->cells;
   const u32 ordered = warp.ordered, bit = warp.bit(), pc = warp.pc, granule = launch_of(warp).granule;
   u32 *__restrict written = cells.written.data(), *__restrict read = cells.read.data();
@@ -115,12 +113,12 @@ void check_writes(const Warp &warp, const u64 *addresses, u32 lanes, const u32 *
   u32 *__restrict instructions = cells.write_instruction.data();
   FOR_EACH(lane, lanes) {
     size_t first = u32(addresses[lane] - SHARED_START) >> __builtin_ctz(granule);
-    u32 is_doubtful = access == ATOMIC || !changes[lane];
+    u32 is_doubtful = access == ATOMIC || !(changes >> lane & 1);
     VECTORISE for (size_t n = 0; n < COUNT; n++)
       is_doubtful |= MAX(written[first + n], read[first + n]) > ordered;
     if (is_doubtful)
       for (u32 n = 0; n < COUNT; n++)
-        check_write(warp, first + n, access, changes[lane], stamp);
+        check_write(warp, first + n, access, changes >> lane & 1, stamp);
     else
       VECTORISE for (size_t n = 0; n < COUNT; n++)
         written[first + n] = stamp, writers[first + n] = bit, instructions[first + n] = pc;
@@ -142,6 +140,7 @@ inline void acquire_from_writers(Warp &warp, u32 address) {
 inline void land(Block &block, const std::vector<Span> &spans, Time time) {
   for (auto [address, size] : spans) {
     Time *written = block.cells.written.data();
-    std::replace(written + cell_at(block, address), written + cell_at(block, address + size), NOT_YET, time);
+    for (size_t cell = cell_at(block, address), end = cell_at(block, address + size); cell < end; cell++)
+      written[cell] = written[cell] == NOT_YET ? time : written[cell];
   }
 }

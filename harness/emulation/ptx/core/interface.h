@@ -26,6 +26,8 @@ struct Instruction {
   u32 guard_flip;    // all ones for `@!p`
   Register members;  // the mask of lanes that must get here together, or NONE
   s32 moves_lanes;   // whether `run` parks the lanes, as a branch or a barrier does
+
+  bool is_plain() const { return guard == NONE && !moves_lanes; }
 };
 
 // A tensor: `run` adjacent bytes from `start`, repeated along each axis, outermost first.

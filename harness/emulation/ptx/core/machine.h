@@ -125,11 +125,18 @@ inline void park(Warp &warp, u32 lanes, s32 pc, Group::State state = Group::READ
       group.lanes |= lanes;
       return;
     }
-  if (lanes) warp.groups.push_back({state, lanes, pc, barrier});
+  if (lanes) warp.groups.emplace_back() = {state, lanes, pc, barrier};
+}
+
+// Whether every lane's address is `step` bytes after its neighbour's.
+inline bool are_spaced(const u64 *addresses, u32 lanes, u64 step) {
+  u64 gaps = ~lanes;
+  for (u64 lane = 0; lane < WARP; lane++) gaps |= addresses[lane] - addresses[0] - lane * step;
+  return !gaps;
 }
 
 // Call `function` with a power of two up to 16 as a constant, so that its loops are unrolled.
-template <class Function> void with_constant(int size, Function function) {
+template <class Function> INLINE void with_constant(int size, const Function &function) {
   if (size == 1) function(std::integral_constant<int, 1>());
   else if (size == 2) function(std::integral_constant<int, 2>());
   else if (size == 4) function(std::integral_constant<int, 4>());

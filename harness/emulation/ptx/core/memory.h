@@ -73,8 +73,30 @@ inline u32 lanes_within(const u64 *addresses, u64 first, u64 last_offset) {
   return mask;
 }
 
-// `use(lane, bytes)` does the access itself.
-template <int SIZE, Access ACCESS, class Use> void in_global(Warp &warp, Request request, Use use) {
+// Of adjacent lanes that share an address, keep the last, whose store is the one that stays.
+inline u32 without_repeats(const u64 *addresses, u32 lanes) {
+  u64 repeats = 0;
+  for (u64 lane = 0; lane < WARP - 1; lane++)
+    repeats |= u64(addresses[lane] == addresses[lane + 1]) << lane;
+  return lanes & ~(repeats & lanes >> 1);
+}
+
+// `use(lane, bytes)` does the access itself. The two usual patterns get loops that vectorise.
+template <int SIZE, Access ACCESS, class Use>
+void for_each_address(u64 base, const u64 *addresses, u32 lanes, Use use) {
+  char *first = (char *)(base + addresses[0]);
+  if (ACCESS != ATOMIC && are_spaced(addresses, lanes, SIZE)) {
+    VECTORISE FOR_LANES(lane) use(lane, first + lane * SIZE);
+  } else if (ACCESS == LOAD && are_spaced(addresses, lanes, 0)) {
+    char same[SIZE];
+    std::memcpy(same, first, SIZE);
+    VECTORISE FOR_LANES(lane) use(lane, same);
+  } else {
+    FOR_ACTIVE(lane, lanes, use(lane, (char *)(base + addresses[lane])));
+  }
+}
+
+template <int SIZE, Access ACCESS, class Use> void in_global(Warp &warp, const Request &request, Use use) {
   Grid &grid = *warp.block->grid;
   if (grid.launch.counts_costs)
     grid.launch.sectors += count_sectors(request.addresses.data(), request.lanes);
@@ -90,45 +112,45 @@ template <int SIZE, Access ACCESS, class Use> void in_global(Warp &warp, Request
     if (region.may_conflict) note_touches(warp, ACCESS, addresses, lanes, SIZE);
     if (ACCESS == STORE && grid.launch.order == TOGETHER)
       FOR_EACH(lane, lanes) note_store(grid, (char *)addresses[lane], SIZE);
-    FOR_ACTIVE(lane, lanes, use(lane, (char *)addresses[lane]));
+    for_each_address<SIZE, ACCESS>(0, addresses, lanes, use);
   }
 }
 
-template <int SIZE, Access ACCESS, class Use> void in_shared(Warp &warp, Request request, Use use) {
+template <int SIZE, Access ACCESS, class Use> void in_shared(Warp &warp, const Request &request, Use use) {
   Launch &launch = launch_of(warp);
   const u64 *addresses = request.addresses.data();
   const u32 size = launch.shared_bytes;
   const Manner manner = request.manner;
   if (launch.counts_costs && manner != BY_UNIT && manner != BULK_COPY)
     launch.bank_conflicts += count_bank_conflicts(addresses, request.lanes, SIZE);
-  char *shared = warp.block->shared.data();
-  u32 changes[WARP];
-  u32 offsets[WARP], outside = 0;
-  FOR_LANES(lane) {
-    offsets[lane] = addresses[lane] - SHARED_START;
-    outside |= u32((offsets[lane] >= size) | (offsets[lane] + SIZE > size)) << lane;
-  }
-  FOR_EACH(lane, outside & request.lanes) stop(warp, OUTSIDE, ACCESS, SHARED, s32(offsets[lane]), size);
-  FOR_ACTIVE(lane, request.lanes, {
-    char before[SIZE], *bytes = shared + offsets[lane];
+  u32 inside = size < SIZE ? 0 : lanes_within(addresses, SHARED_START, size - SIZE);
+  FOR_EACH(lane, request.lanes & ~inside)
+    stop(warp, OUTSIDE, ACCESS, SHARED, s32(addresses[lane] - SHARED_START), size);
+  const u64 base = u64(warp.block->shared.data()) - SHARED_START;
+  u32 lanes = ACCESS == ATOMIC ? request.lanes : without_repeats(addresses, request.lanes);
+  u32 changes = 0;
+  if (ACCESS == LOAD) for_each_address<SIZE, LOAD>(base, addresses, request.lanes, use);
+  else FOR_EACH(lane, lanes) {
+    char before[SIZE], *bytes = (char *)(base + addresses[lane]);
     std::memcpy(before, bytes, SIZE);
     use(lane, bytes);
-    if (ACCESS != LOAD) changes[lane] = std::memcmp(before, bytes, SIZE) != 0;
-  });
+    changes |= u32(std::memcmp(before, bytes, SIZE) != 0) << lane;
+  }
   if (manner == ORDERED && ACCESS != STORE)
-    FOR_EACH(lane, request.lanes) acquire_from_writers(warp, addresses[lane]);
+    FOR_EACH(lane, lanes) acquire_from_writers(warp, addresses[lane]);
   if (manner == ORDERED && ACCESS == LOAD) {
     warp.poll = Warp::ON_MEMORY;
     return;
   }
   Time stamp = manner == ASYNC_COPY || manner == BULK_COPY ? NOT_YET : warp.block->time;
+  Access as = manner == ORDERED ? ATOMIC : ACCESS;
   with_constant(SIZE >> __builtin_ctz(launch.granule), [&](auto cells) {
-    if (ACCESS == LOAD) check_reads<cells>(warp, addresses, request.lanes);
-    else check_writes<cells>(warp, addresses, request.lanes, changes, manner == ORDERED ? ATOMIC : ACCESS, stamp);
+    if (ACCESS == LOAD) check_reads<cells>(warp, addresses, lanes);
+    else check_writes<cells>(warp, addresses, lanes, changes, as, stamp);
   });
 }
 
-template <int SIZE, Access ACCESS, class Use> void in_private(Warp &warp, Request request, Use use) {
+template <int SIZE, Access ACCESS, class Use> void in_private(Warp &warp, const Request &request, Use use) {
   Launch &launch = launch_of(warp);
   u64 size = request.space == LOCAL ? launch.local_bytes : launch.parameter_bytes;
   FOR_EACH(lane, request.lanes) {
@@ -139,7 +161,7 @@ template <int SIZE, Access ACCESS, class Use> void in_private(Warp &warp, Reques
   }
 }
 
-template <int SIZE, Access ACCESS, class Use> void in_space(Warp &warp, Request request, Use use) {
+template <int SIZE, Access ACCESS, class Use> void in_space(Warp &warp, const Request &request, Use use) {
   launch_of(warp).accesses++;
   u64 low_bits = 0;
   for (u64 address : request.addresses) low_bits |= address;
@@ -156,7 +178,7 @@ inline Space space_of(u64 generic) {
   return generic >> SPACE_SHIFT < GENERIC ? Space(generic >> SPACE_SHIFT) : GLOBAL;
 }
 
-template <int SIZE, Access ACCESS, class Use> void visit(Warp &warp, Request request, Use use) {
+template <int SIZE, Access ACCESS, class Use> void visit(Warp &warp, const Request &request, Use use) {
   if (request.space != GENERIC) return in_space<SIZE, ACCESS>(warp, request, use);
   Addresses within = {};
   u32 lanes[GENERIC] = {};
@@ -171,7 +193,7 @@ template <int SIZE, Access ACCESS, class Use> void visit(Warp &warp, Request req
 }
 
 // `values` has `request.size` bytes for each lane.
-inline void read(Warp &warp, Request request, void *values) {
+inline void read(Warp &warp, const Request &request, void *values) {
   with_constant(request.size, [&](auto size) {
     visit<size, LOAD>(warp, request, [=](int lane, char *bytes) {
       std::memcpy((char *)values + lane * size, bytes, size);
@@ -179,7 +201,7 @@ inline void read(Warp &warp, Request request, void *values) {
   });
 }
 
-inline void write(Warp &warp, Request request, const void *values) {
+inline void write(Warp &warp, const Request &request, const void *values) {
   with_constant(request.size, [&](auto size) {
     visit<size, STORE>(warp, request, [=](int lane, char *bytes) {
       std::memcpy(bytes, (const char *)values + lane * size, size);
@@ -187,7 +209,7 @@ inline void write(Warp &warp, Request request, const void *values) {
   });
 }
 
-template <class Use> void update(Warp &warp, Request request, Use use) {
+template <class Use> void update(Warp &warp, const Request &request, Use use) {
   with_constant(request.size, [&](auto size) { visit<size, ATOMIC>(warp, request, use); });
 }
 
@@ -199,7 +221,8 @@ struct Address {
 
   Addresses of(const Warp &warp) const {
     Addresses addresses;
-    if (is_wide) FOR_LANES(lane) addresses[lane] = warp.reg<u64>(base)[lane] + offset;
+    u64 bits = space == SHARED ? 0xffffffff : ~0ull;
+    if (is_wide) FOR_LANES(lane) addresses[lane] = (warp.reg<u64>(base)[lane] + offset) & bits;
     else FOR_LANES(lane) addresses[lane] = warp.reg(base)[lane] + offset;
     return addresses;
   }

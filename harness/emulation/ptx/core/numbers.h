@@ -32,7 +32,13 @@ typedef double f64;
 #define FOR_ACTIVE(lane, lanes, ...)                           \
   if ((lanes) == ALL_LANES) FOR_LANES(lane) { __VA_ARGS__; } \
   else FOR_EACH(lane, lanes) { __VA_ARGS__; }
-#define COMMIT(target, values, lanes) FOR_ACTIVE(l, lanes, (target)[l] = (values)[l])
+
+// Write a register's active lanes. This form keeps `values` out of memory.
+#define COMMIT(target, values, lanes)                                        \
+  if (__builtin_expect((lanes) != ALL_LANES, 0))                             \
+    _Pragma("GCC unroll 32") FOR_LANES(l)                                    \
+      (values)[l] ^= ((values)[l] ^ (target)[l]) & ((s64)((lanes) >> l & 1) - 1); \
+  FOR_LANES(l) (target)[l] = (values)[l]
 
 INLINE u32 mask_of(const pred *lanes) {
   u32 mask = 0;

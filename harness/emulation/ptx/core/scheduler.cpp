@@ -28,8 +28,13 @@ static u32 absent(const Warp &warp, const Instruction &instruction, u32 lanes, u
 static void run_lanes(Warp &warp, u32 lanes, s32 pc, s32 limit) {
   Launch &launch = launch_of(warp);
   const Instruction *code = launch.code;
+  char *registers = warp.registers;
   const bool is_diverged = lanes != warp.alive;
   for (s32 start = pc;; pc++) {
+    // Most instructions need none of what follows.
+    if (!is_diverged)
+      for (const Instruction *next = code + pc; next->is_plain(); next++)
+        warp.pc = pc++, next->run(registers, next->operands, lanes, &warp);
     const Instruction &instruction = code[pc];
     if (is_diverged) {
       bool waits = instruction.members != NONE && absent(warp, instruction, lanes, lanes);
@@ -42,7 +47,7 @@ static void run_lanes(Warp &warp, u32 lanes, s32 pc, s32 limit) {
     if (!active) continue;
     warp.pc = pc;
     if (instruction.moves_lanes && active != lanes) park(warp, lanes & ~active, pc + 1);
-    instruction.run(warp.registers, instruction.operands, active, &warp);
+    instruction.run(registers, instruction.operands, active, &warp);
     if (instruction.moves_lanes) {
       launch.instructions += pc + 1 - start;
       return;

@@ -11,7 +11,7 @@ struct Transfer {
 };
 
 // Call `function` with the element's type and the register's.
-template <class Function> void with_types(const Transfer &op, Function function) {
+template <class Function> void with_types(const Transfer &op, const Function &function) {
   auto with_register = [&](auto element) {
     op.is_wide ? function(element, u64()) : function(element, u32());
   };
