@@ -1,7 +1,7 @@
 """The core, and what Python gives it. core/interface.h describes the same fields, in order."""
 
 import ctypes
-from ctypes import POINTER, Structure, c_int32, c_uint32, c_uint64, c_void_p
+from ctypes import POINTER, Structure, c_int16, c_int32, c_uint32, c_uint64, c_void_p
 from enum import IntEnum
 from functools import cache
 from pathlib import Path
@@ -37,7 +37,9 @@ def _fields(*groups: tuple[str, type]) -> list[tuple[str, type]]:
 
 class Instruction(Structure):
     _fields_ = _fields(
-        ("run operands", c_void_p), ("guard guard_flip members moves_lanes", c_int32)
+        ("run operands", c_void_p),
+        ("guard guard_flip members", c_int32),
+        ("moves_lanes formulas", c_int16),
     )
 
 
@@ -82,7 +84,8 @@ class CoreLaunch(Structure):
 def build_key() -> str:
     """The compiler's own macros tell its version, and what this processor can do."""
     macros = run_tool(host_compiler(), *FLAGS, "-E", "-dM", "-x", "c", "-")
-    return digest(sorted(macros.splitlines()), FLAGS, contents([CORE / "numbers.h"]))
+    in_handlers = contents([CORE / "numbers.h", CORE / "instruction.h"])
+    return digest(sorted(macros.splitlines()), FLAGS, in_handlers)
 
 
 @cache

@@ -29,6 +29,8 @@ from harness.emulation.ptx.source_lines import line_at, plain_name
 from harness.emulation.ptx.syntax import Declaration, PtxText, bits_of
 from reports.formats.findings import SourceLine
 
+LONGEST_CHAIN = 1024  # of formulas that run one another, in case the host's compiler nests them
+
 
 class PtxModule:
     def __init__(self, text: str) -> None:
@@ -95,12 +97,15 @@ class PtxKernel:
                 words += divmod(handlers[x], 2**32)[::-1] if isinstance(x, Handler) else [x]
         self._words = np.array(words, np.int64).astype(np.int32)
         code, base = (Instruction * len(starts))(), self._words.ctypes.data
-        for n, (decoded, operation) in enumerate(zip(self._decoded, self._operations, strict=True)):
-            handler, guard = decoded.handler, operation.guard
+        formulas = 0
+        for n, decoded in reversed(list(enumerate(self._decoded))):
+            handler, guard = decoded.handler, self._operations[n].guard
+            formulas = 0 if guard or isinstance(handler, str) else formulas % LONGEST_CHAIN + 1
             run = _in_core(handler) if isinstance(handler, str) else handlers[handler]
             predicate = guard.predicate if isinstance(guard, Negated) else guard
             guarding = predicate.offset if predicate else NONE, -isinstance(guard, Negated)
-            code[n] = run, base + 4 * starts[n], *guarding, decoded.members, decoded.moves_lanes
+            flow = decoded.members, decoded.moves_lanes, formulas
+            code[n] = run, base + 4 * starts[n], *guarding, *flow
         return code
 
     def _origins_given(

@@ -13,6 +13,12 @@ OUTPUTS, INPUTS = "dpqr", "abce"  # a formula's variables, in the order of the o
 FLOATS = ("f16", "bf16", "f32", "f64")
 _HOST_ROUNDING = {"rz": "FE_TOWARDZERO", "rm": "FE_DOWNWARD", "rp": "FE_UPWARD"}
 
+_PARAMETERS = (
+    "char *registers, const s32 *operands, u32 lanes, struct Warp *warp, "
+    "const Instruction *next, const Instruction *end"
+)
+_GO_ON = "if (next != end) next->run(registers, next->operands, lanes, warp, next + 1, end);"
+
 
 class Formula(NamedTuple):
     """`outputs` and `inputs` are the variables' types. For a pair such as `f16x2`, the code runs
@@ -35,6 +41,7 @@ class Handler(NamedTuple):
     operands: tuple[str | int, ...]
 
     def source(self) -> str:
+        """A C function, but for its name."""
         formula, split = self.formula, len(self.formula.outputs)
         outputs = list(zip(OUTPUTS, formula.outputs, self.operands[:split], strict=False))
         inputs = list(zip(INPUTS, formula.inputs, self.operands[split:], strict=False))
@@ -58,7 +65,8 @@ class Handler(NamedTuple):
         for n, (name, _, kind) in enumerate(outputs):
             lines.append(f"{kind} *target{n} = (void *)(registers + operands[{n}]);")
             lines.append(f"COMMIT(target{n}, {name.upper()}, lanes);")
-        return "\n".join(lines + ["fesetround(FE_TONEAREST);"] * bool(mode))
+        lines += ["fesetround(FE_TONEAREST);"] * bool(mode)
+        return "\n".join([f"({_PARAMETERS}) {{", *lines, _GO_ON, "}"])
 
     def _read(self, name: str, type_: str, kind: str | int, half: int) -> str:
         element, bits = type_.removesuffix("x2"), f"{name.upper()}[lane]"
@@ -103,11 +111,10 @@ def addresses_of(handlers: Collection[Handler]) -> dict[Handler, int]:
 
 def _compile(sources: dict[str, str], folder: Path) -> None:
     (file := folder / "all.c").write_text("\n".join(_unit(sources)))
-
     run_tool(host_compiler(), *FLAGS, "-I", CORE, "-x", "c", file, "-o", folder / "all.so")
 
 
 def _unit(sources: dict[str, str]) -> Iterator[str]:
-    yield '#include <fenv.h>\n#include <math.h>\n#include "numbers.h"'
+    yield '#include <fenv.h>\n#include <math.h>\n#include "instruction.h"'
     for name, source in sources.items():
-        yield f"void {name}(char *registers, const s32 *operands, u32 lanes) {{\n{source}\n}}"
+        yield f"void {name}{source}"

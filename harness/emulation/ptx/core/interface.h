@@ -1,6 +1,6 @@
 // What Python and the core give each other. interface.py has the same fields, in the same order.
 #pragma once
-#include "numbers.h"
+#include "instruction.h"
 
 enum Space : s32 { GLOBAL, SHARED, LOCAL, PARAM, GENERIC };
 enum Access : s32 { LOAD, STORE, ATOMIC };
@@ -11,24 +11,8 @@ constexpr int SPACE_SHIFT = 56;
 constexpr u32 SHARED_START = 1024;  // As on sm_90, a block's shared memory does not start at 0.
 constexpr s32 NONE = -1;
 
-using Register = s32;  // its offset among a warp's registers. A constant has one too.
-
 // The registers at the start of every warp's, which the core fills.
 enum Special { TID = 0, NTID = 3, CTAID = 6, NCTAID = 9, WARPID = 12, DYNAMIC_SMEM_SIZE };
-
-struct Warp;
-using Handler = void (*)(char *registers, const s32 *operands, u32 lanes, Warp *warp);
-
-struct Instruction {
-  Handler run;
-  const s32 *operands;
-  Register guard;    // the predicate of `@p`, or NONE
-  u32 guard_flip;    // all ones for `@!p`
-  Register members;  // the mask of lanes that must get here together, or NONE
-  s32 moves_lanes;   // whether `run` parks the lanes, as a branch or a barrier does
-
-  bool is_plain() const { return guard == NONE && !moves_lanes; }
-};
 
 // A tensor: `run` adjacent bytes from `start`, repeated along each axis, outermost first.
 struct Region {

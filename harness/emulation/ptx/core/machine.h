@@ -147,11 +147,12 @@ template <class Function> INLINE void with_constant(int size, const Function &fu
 #define VECTORISE _Pragma("GCC ivdep") _Pragma("GCC unroll 1")
 
 // Define an instruction's handler. Python lists its operands in the order of the struct's fields.
-#define HANDLER(name, Operands)                                              \
-  static void name##_body(Warp &warp, const Operands &op, u32 lanes);        \
-  extern "C" void name(char *, const s32 *operands, u32 lanes, Warp *warp) { \
-    name##_body(*warp, *(const Operands *)operands, lanes);                  \
-  }                                                                          \
+#define HANDLER(name, Operands)                                                                   \
+  static void name##_body(Warp &warp, const Operands &op, u32 lanes);                             \
+  extern "C" void name(char *, const s32 *operands, u32 lanes, Warp *warp, const Instruction *,   \
+                       const Instruction *) {                                                     \
+    name##_body(*warp, *(const Operands *)operands, lanes);                                       \
+  }                                                                                               \
   static void name##_body(Warp &warp, const Operands &op, u32 lanes)
 
 struct NoOperands {};

@@ -31,10 +31,11 @@ static void run_lanes(Warp &warp, u32 lanes, s32 pc, s32 limit) {
   char *registers = warp.registers;
   const bool is_diverged = lanes != warp.alive;
   for (s32 start = pc;; pc++) {
-    // Most instructions need none of what follows.
-    if (!is_diverged)
-      for (const Instruction *next = code + pc; next->is_plain(); next++)
-        warp.pc = pc++, next->run(registers, next->operands, lanes, &warp);
+    if (const Instruction *first = code + pc; !is_diverged && first->formulas) {
+      first->run(registers, first->operands, lanes, &warp, first + 1, first + first->formulas);
+      pc += first->formulas - 1;
+      continue;
+    }
     const Instruction &instruction = code[pc];
     if (is_diverged) {
       bool waits = instruction.members != NONE && absent(warp, instruction, lanes, lanes);
@@ -47,7 +48,7 @@ static void run_lanes(Warp &warp, u32 lanes, s32 pc, s32 limit) {
     if (!active) continue;
     warp.pc = pc;
     if (instruction.moves_lanes && active != lanes) park(warp, lanes & ~active, pc + 1);
-    instruction.run(registers, instruction.operands, active, &warp);
+    instruction.run(registers, instruction.operands, active, &warp, nullptr, nullptr);
     if (instruction.moves_lanes) {
       launch.instructions += pc + 1 - start;
       return;

@@ -78,7 +78,7 @@ struct Atomic {
 };
 
 HANDLER(atomic, Atomic) {
-  Handler combine;
+  Handler *combine;
   std::memcpy(&combine, op.combine, sizeof combine);
   int width = std::max(op.size, 4);
   Addresses addresses = op.address.of(warp);
@@ -90,7 +90,7 @@ HANDLER(atomic, Atomic) {
       char *own = warp.registers + lane * width;
       std::memset(own + old, 0, width);
       std::memcpy(own + old, bytes, op.size);
-      combine(warp.registers, &updated, 1u << lane, &warp);
+      combine(warp.registers, &updated, 1u << lane, &warp, nullptr, nullptr);
       changes |= std::memcmp(bytes, own + updated, op.size) != 0;
       std::memcpy(bytes, own + updated, op.size);
       std::memcpy(own + result, own + old, width);
