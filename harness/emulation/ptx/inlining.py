@@ -16,7 +16,7 @@ from harness.emulation.ptx.operands import (
     Variable,
     Vector,
 )
-from harness.emulation.ptx.syntax import Declaration, PtxText, Scope, Statement, bits_of
+from harness.emulation.ptx.syntax import PtxText, Scope, Statement, Symbol, bits_of
 
 Names = ChainMap[str, Any]
 _TOKEN = re.compile(r"[\w$%.]+|[^\s,]")
@@ -50,7 +50,7 @@ class FlatKernel:
             else:
                 self._add_statement(item, names, return_to)
 
-    def _declare(self, declaration: Declaration) -> Register | Variable:
+    def _declare(self, declaration: Symbol) -> Register | Variable:
         if declaration.space == "reg":
             return Register(bits_of(declaration.type))
         space = "local" if declaration.space == "param" else declaration.space

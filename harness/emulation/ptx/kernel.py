@@ -26,7 +26,7 @@ from harness.emulation.ptx.operands import Negated, Variable
 from harness.emulation.ptx.origins import Origins
 from harness.emulation.ptx.registers import RegisterFile
 from harness.emulation.ptx.source_lines import line_at, plain_name
-from harness.emulation.ptx.syntax import Declaration, PtxText, bits_of
+from harness.emulation.ptx.syntax import PtxText, Symbol, bits_of
 from reports.formats.findings import SourceLine
 
 LONGEST_CHAIN = 1024  # of formulas that run one another, in case the host's compiler nests them
@@ -90,7 +90,8 @@ class PtxKernel:
     def _assemble(self, encode: Encoder) -> "ctypes.Array[Instruction]":
         parts = (x for each in self._decoded for x in (each.handler, *each.operands))
         handlers = addresses_of({part for part in parts if isinstance(part, Handler)})
-        words, starts = [], []
+        words: list[int] = []
+        starts = []
         for decoded in self._decoded:
             starts.append(len(words))
             for x in decoded.operands:
@@ -105,7 +106,7 @@ class PtxKernel:
             predicate = guard.predicate if isinstance(guard, Negated) else guard
             guarding = predicate.offset if predicate else NONE, -isinstance(guard, Negated)
             flow = decoded.members, decoded.moves_lanes, formulas
-            code[n] = run, base + 4 * starts[n], *guarding, *flow
+            code[n] = Instruction(run, base + 4 * starts[n], *guarding, *flow)
         return code
 
     def _origins_given(
@@ -134,7 +135,7 @@ def _lay_out(variables: Iterable[Variable], end: int = 0) -> int:
     return end
 
 
-def _initialised(declaration: Declaration) -> Tensor:
+def _initialised(declaration: Symbol) -> Tensor:
     words = re.findall(r"[^\s,{}]+", declaration.initial)
     if not all(re.match(r"-?\d", word) for word in words):
         raise CannotEmulate(f"`{declaration.name}`, whose initial value has an address in it")

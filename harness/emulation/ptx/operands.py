@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from harness.emulation.ptx.syntax import Declaration, Location
+from harness.emulation.ptx.syntax import SourcePlace, Symbol
 
 
 class Lacking(Exception):
@@ -19,7 +19,7 @@ class Register:
 
 @dataclass(eq=False)
 class Variable:
-    declaration: Declaration
+    declaration: Symbol
     space: str  # Those of a call are in `local` memory, though they are declared as `param`.
     address: int = 0  # within its space, once that is laid out
 
@@ -51,7 +51,7 @@ class Operation(NamedTuple):
     guard: Register | Negated | None
     opcode: str
     operands: list[Any]
-    location: Location | None
+    location: SourcePlace | None
 
 
 def registers_in(operand: object) -> list[Register]:

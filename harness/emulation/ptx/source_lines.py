@@ -6,14 +6,14 @@ import re
 
 from harness.core.frames import source_line
 from harness.emulation.memory.source import is_machinery
-from harness.emulation.ptx.syntax import Location, PtxText
+from harness.emulation.ptx.syntax import PtxText, SourcePlace
 from reports.formats.findings import SourceLine
 
 # The headers of CUDA and of C++, whose inlined functions are no more a kernel's than Triton's are.
 _SYSTEM_HEADER = re.compile(r"/(targets/[^/]+|nvidia/cu\d+|cuda[^/]*|usr)/include/")
 
 
-def line_at(text: PtxText, kernel: str, location: Location | None) -> SourceLine:
+def line_at(text: PtxText, kernel: str, location: SourcePlace | None) -> SourceLine:
     """The innermost line of the kernel, with the lines of the kernel functions that called it."""
     frames = []
     while location:
@@ -24,8 +24,8 @@ def line_at(text: PtxText, kernel: str, location: Location | None) -> SourceLine
             frames.append((file, location.line, name))
         location = location.caller
     line = None
-    for frame in reversed(frames):
-        line = source_line(*frame, line)
+    for file, number, name in reversed(frames):
+        line = source_line(file, number, name, line)
     return line or SourceLine("its PTX", 0, plain_name(kernel))
 
 

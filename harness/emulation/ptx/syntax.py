@@ -22,7 +22,7 @@ _LOC = re.compile(r"(\d+) (\d+) (\d+)(?:, function_name (\S+), inlined_at (\d+) 
 _INLINE_ASSEMBLY = re.compile(r"// begin inline asm.*?// end inline asm", re.DOTALL)
 
 
-class Declaration(NamedTuple):
+class Symbol(NamedTuple):
     space: str  # `reg`, `param`, `shared`, `local`, `global` or `const`
     name: str
     type: str
@@ -31,30 +31,30 @@ class Declaration(NamedTuple):
     initial: str = ""
 
 
-class Location(NamedTuple):
+class SourcePlace(NamedTuple):
     file: int
     line: int
     function: str = ""  # the label of an inlined function's name
-    caller: "Location | None" = None
+    caller: "SourcePlace | None" = None
 
 
 class Statement(NamedTuple):
     guard: str | None
     opcode: str
     operands: str
-    location: Location | None
+    location: SourcePlace | None
 
 
 @dataclass
 class Scope:
-    declarations: list[Declaration] = field(default_factory=list)
+    declarations: list[Symbol] = field(default_factory=list)
     tables: dict[str, list[str]] = field(default_factory=dict)  # of branch targets
     items: list["Statement | Scope | str"] = field(default_factory=list)  # A string is a label.
 
 
 class Function(NamedTuple):
-    results: list[Declaration]
-    parameters: list[Declaration]
+    results: list[Symbol]
+    parameters: list[Symbol]
     directives: str  # such as `.maxntid 256, 1, 1`
     body: Scope
 
@@ -85,11 +85,12 @@ class PtxText:
 
     def _scope(self, position: int) -> Scope:
         scopes, location = [Scope()], None
-        seen: dict[tuple[str, ...], Location] = {}
+        seen: dict[tuple[str, ...], SourcePlace] = {}
         while item := _ITEM.match(self.text, position):
             position, scope = item.end(), scopes[-1]
             if item["opcode"]:
-                scope.items.append(Statement(*item.group("guard", "opcode", "operands"), location))
+                guard, opcode, operands = item.group("guard", "opcode", "operands")
+                scope.items.append(Statement(guard, opcode, operands, location))
             elif item["loc"]:
                 location = _location(item["loc"], seen)
             elif item["label"]:
@@ -113,7 +114,7 @@ def bits_of(type_: str) -> int:
     return (1 + sum(digits) if element[0] == "e" else digits[0]) * int(count or 1)
 
 
-def declarations(text: str) -> list[Declaration]:
+def declarations(text: str) -> list[Symbol]:
     """Such as `.reg .b32 a, %r<4>` or `.shared .align 8 .b8 tile[64]`."""
     if not (match := _DECLARATION.match(text)):
         return []
@@ -130,7 +131,7 @@ def declarations(text: str) -> list[Declaration]:
             total *= int(length or 0)
         count = re.search(r"<(\d+)>", part)
         names = [f"{name}{n}" for n in range(int(count[1]))] if count else [name]
-        found += [Declaration(space, x, type_, total, alignment, match[3] or "") for x in names]
+        found += [Symbol(space, x, type_, total, alignment, match[3] or "") for x in names]
     return found
 
 
@@ -143,11 +144,11 @@ def _add_directive(scope: Scope, text: str) -> None:
         scope.declarations += declarations(text)
 
 
-def _location(text: str, seen: dict[tuple[str, ...], Location]) -> Location | None:
+def _location(text: str, seen: dict[tuple[str, ...], SourcePlace]) -> SourcePlace | None:
     if not (match := _LOC.match(text.strip())):
         return None
     place, caller = match.group(1, 2, 3), match.group(5, 6, 7)
-    seen[place] = Location(int(place[0]), int(place[1]), match[4] or "", seen.get(caller))
+    seen[place] = SourcePlace(int(place[0]), int(place[1]), match[4] or "", seen.get(caller))
     return seen[place]
 
 

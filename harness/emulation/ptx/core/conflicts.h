@@ -4,7 +4,7 @@
 
 inline void note_touches(Warp &warp, Access access, const u64 *addresses, u32 lanes, int size) {
   u64 start = addresses[__builtin_ctz(lanes)], stop = start;
-  if (are_spaced(addresses, lanes, size)) stop += WARP * size, lanes = 0;  // the usual case, and the quickest to test
+  if (are_spaced(addresses, lanes, size)) stop += WARP * size, lanes = 0;  // the usual case
   FOR_EACH(lane, lanes) {
     if (addresses[lane] - start > stop - start) {
       warp.block->touches.push_back({start, stop, site_of(warp, access)});

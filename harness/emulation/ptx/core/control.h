@@ -47,7 +47,8 @@ inline void complete_if_all_arrived(Block &block, s32 number) {
     for (Group &group : warp.groups) {
       auto &op = *(const Meeting *)launch_of(warp).code[group.pc - 1].operands;
       u32 results[] = {0, barrier.votes, barrier.votes == barrier.voters, barrier.votes > 0};
-      if (op.reduction) FOR_EACH(lane, group.lanes) warp.reg(op.result)[lane] = results[op.reduction];
+      if (op.reduction)
+        FOR_EACH(lane, group.lanes) warp.reg(op.result)[lane] = results[op.reduction];
       group.state = Group::READY, group.barrier = NONE;
     }
   }

@@ -17,7 +17,8 @@ HANDLER(copy_async, AsyncCopy) {
   u32 whole = 0;
   std::vector<Span> &group = warp.copies.back();
   FOR_EACH(lane, lanes) {
-    u32 given = warp.reg(op.source_size)[lane], size = op.size_is_a_switch ? !given * op.size : given;
+    u32 given = warp.reg(op.source_size)[lane];
+    u32 size = op.size_is_a_switch ? !given * op.size : given;
     if (size >= u32(op.size)) whole |= 1u << lane;
     else if (size) {
       Addresses bytes;
@@ -117,7 +118,7 @@ inline void move_chunks(Warp &warp, Access access, Space space, u64 address, cha
     Addresses chunks;
     FOR_LANES(n) chunks[n] = address + done + 16 * n;
     if (swizzle > 16) FOR_LANES(n) chunks[n] = swizzled(chunks[n], swizzle);
-    Request request = {space, chunks, ALL_LANES >> (WARP - MIN((size - done) / 16, WARP)), 16, manner};
+    Request request = {space, chunks, first_lanes((size - done) / 16), 16, manner};
     access == LOAD ? read(warp, request, bytes + done) : write(warp, request, bytes + done);
   }
 }
@@ -141,7 +142,9 @@ HANDLER(copy_bulk, BulkCopy) {
   FOR_EACH(lane, op.is_for_the_warp ? lanes & -lanes : lanes) {
     std::vector<char> bytes(warp.reg(op.size)[lane]);
     move_chunks(warp, LOAD, op.source.space, sources[lane], bytes.data(), bytes.size());
-    if (op.target.space == SHARED) deliver(warp, targets[lane], bytes, op.mbarrier.of(warp)[lane], 16);
-    else move_chunks(warp, STORE, GLOBAL, targets[lane], bytes.data(), bytes.size());
+    if (op.target.space == SHARED)
+      deliver(warp, targets[lane], bytes, op.mbarrier.of(warp)[lane], 16);
+    else
+      move_chunks(warp, STORE, GLOBAL, targets[lane], bytes.data(), bytes.size());
   }
 }

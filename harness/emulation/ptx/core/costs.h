@@ -23,7 +23,8 @@ inline int count_bank_conflicts(const u64 *addresses, u32 lanes, int size) {
     std::sort(words, end);
     end = std::unique(words, end);
     int in_bank[BANKS] = {}, passes = 1;
-    for (u64 *word = words; word != end; word++) passes = std::max(passes, ++in_bank[*word % BANKS]);
+    for (u64 *word = words; word != end; word++)
+      passes = std::max(passes, ++in_bank[*word % BANKS]);
     conflicts += passes - 1;
   }
   return conflicts;

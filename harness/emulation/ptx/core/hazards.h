@@ -43,14 +43,16 @@ inline u32 cell_at(const Block &block, u32 address) {
 
 inline void require_write_is_over(const Warp &warp, u32 cell, Access access) {
   const Cells &cells = warp.block->cells;
-  u32 writers = cells.writers[cell], instruction = cells.write_instruction[cell] & ~Cells::BY_ATOMIC;
+  u32 writers = cells.writers[cell];
+  u32 instruction = cells.write_instruction[cell] & ~Cells::BY_ATOMIC;
   bool was_atomic = cells.write_instruction[cell] & Cells::BY_ATOMIC;
   if (cells.written[cell] == NOT_YET && (access != STORE || writers != warp.bit()))
     stop_at_race(warp, IN_FLIGHT, access, cell, writers, instruction, STORE);
   u32 pending = unordered(warp, writers, cells.written[cell]);
   // Several plain writers all wrote the same bytes, so any one of them will do.
   if (was_atomic ? pending && access != ATOMIC : pending == writers)
-    stop_at_race(warp, SHARED_RACE, access, cell, pending, instruction, was_atomic ? ATOMIC : STORE);
+    stop_at_race(warp, SHARED_RACE, access, cell, pending, instruction,
+                 was_atomic ? ATOMIC : STORE);
 }
 
 inline void note_unwritten(const Warp &warp, Access access, u32 cell) {
@@ -107,7 +109,8 @@ template <int COUNT>
 void check_writes(const Warp &warp, const u64 *addresses, u32 lanes, u32 changes, Access access,
                   Time stamp) {
   Cells &cells = warp.block->cells;
-  const u32 ordered = warp.ordered, bit = warp.bit(), pc = warp.pc, granule = launch_of(warp).granule;
+  const u32 ordered = warp.ordered, bit = warp.bit(), pc = warp.pc;
+  const u32 granule = launch_of(warp).granule;
   u32 *__restrict written = cells.written.data(), *__restrict read = cells.read.data();
   u32 *__restrict writers = cells.writers.data();
   u32 *__restrict instructions = cells.write_instruction.data();
@@ -140,7 +143,8 @@ inline void acquire_from_writers(Warp &warp, u32 address) {
 inline void land(Block &block, const std::vector<Span> &spans, Time time) {
   for (auto [address, size] : spans) {
     Time *written = block.cells.written.data();
-    for (size_t cell = cell_at(block, address), end = cell_at(block, address + size); cell < end; cell++)
+    size_t end = cell_at(block, address + size);
+    for (size_t cell = cell_at(block, address); cell < end; cell++)
       written[cell] = written[cell] == NOT_YET ? time : written[cell];
   }
 }

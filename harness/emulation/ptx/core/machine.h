@@ -114,6 +114,8 @@ inline Site site_of(const Warp &warp, Access access = LOAD) {
   throw Report{event, space, address, size, site_of(warp, access), {}};
 }
 
+inline u32 first_lanes(u32 count) { return (1ull << MIN(count, WARP)) - 1; }
+
 inline void join(Clock &clock, const Clock &other) {
   FOR_LANES(warp) clock[warp] = std::max(clock[warp], other[warp]);
 }

@@ -1,8 +1,10 @@
-// The matrix units: mma for a warp, and wgmma for four. Products are exact, and sums are in float32.
+// The matrix units: mma for a warp, and wgmma for four. Products are exact, and sums are float32.
 #pragma once
 #include "copies.h"
 
-enum Element : s32 { OF_F16, OF_BF16, OF_TF32, OF_E4M3, OF_E5M2, OF_S8, OF_U8, OF_F32, OF_S32, OF_F64 };
+enum Element : s32 {
+  OF_F16, OF_BF16, OF_TF32, OF_E4M3, OF_E5M2, OF_S8, OF_U8, OF_F32, OF_S32, OF_F64
+};
 
 inline int bytes_of(Element type) { return (int[]){2, 2, 4, 1, 1, 1, 1, 4, 4, 8}[type]; }
 
@@ -27,7 +29,8 @@ void decode(Element type, const void *bytes, int count, Real *__restrict values)
 constexpr int DEEPEST = 32;  // k of one instruction
 
 // A register of A or of B holds eight rows, or columns. Four lanes share each, in order along k.
-template <class Real, class Put> void unpack(const Warp &warp, Element type, Register reg, Put put) {
+template <class Real, class Put>
+void unpack(const Warp &warp, Element type, Register reg, Put put) {
   Real values[4 * WARP];
   int depth = 4 * std::max(4 / bytes_of(type), 1);
   decode(type, warp.reg(reg), 8 * depth, values);
@@ -52,13 +55,15 @@ void multiply_tile(Warp &warp, const Real (*a)[DEEPEST], const Real *b, int b_st
   Real sums[8][8] = {};
   for (int k = 0; k < depth; k++)
     for (int row = 0; row < 8; row++)
-      for (int column = 0; column < 8; column++) sums[row][column] += a[row][k] * b[k * b_stride + column];
+      for (int column = 0; column < 8; column++)
+        sums[row][column] += a[row][k] * b[k * b_stride + column];
   const Real *pairs = sums[0];
   for (int half : {0, 1}) {
     if (type == OF_F16) {
       FOR_LANES(lane) {
-        u32 addend = warp.reg(*c)[lane] >> 16 * half, kept = warp.reg(*d)[lane] & 0xffff0000 >> 16 * half;
-        warp.reg(*d)[lane] = kept | write_f16(read_f16(addend) + pairs[2 * lane + half]) << 16 * half;
+        u32 addend = warp.reg(*c)[lane] >> 16 * half, &both = warp.reg(*d)[lane];
+        u32 sum = write_f16(read_f16(addend) + pairs[2 * lane + half]);
+        both = (both & 0xffff0000 >> 16 * half) | sum << 16 * half;
       }
     } else if (type == OF_S32) {
       FOR_LANES(lane) {
@@ -111,13 +116,15 @@ void read_tile(Warp &warp, u64 descriptor, Element type, bool is_transposed, int
     for (int n = 0; n < chunks; n++) {
       int line = lines[n] = done + (is_transposed ? n / depth * per_chunk : n / 2);
       int k = ks[n] = is_transposed ? n % depth : n % 2 * per_chunk;
-      u32 across = is_transposed ? k : first + line, along = (is_transposed ? first + line : k) * size;
-      u32 offset = across / 8 * stride + across % 8 * width + along / width * leading + along % width;
+      u32 across = is_transposed ? k : first + line;
+      u32 along = (is_transposed ? first + line : k) * size;
+      u32 offset = across / 8 * stride + across % 8 * width;
+      offset += along / width * leading + along % width;
       addresses[n] = swizzled(start + offset, width);
     }
     char bytes[WARP * 16];
     f32 values[WARP * 16];
-    read(warp, {SHARED, addresses, ALL_LANES >> (WARP - chunks), 16, BY_UNIT}, bytes);
+    read(warp, {SHARED, addresses, first_lanes(chunks), 16, BY_UNIT}, bytes);
     decode(type, bytes, chunks * per_chunk, values);
     for (int n = 0; n < chunks; n++)
       for (int e = 0; e < per_chunk; e++)
@@ -134,7 +141,8 @@ struct Wgmma {
 // Each of the four warps computes its own 16 rows, when it gets here.
 HANDLER(wgmma, Wgmma) {
   f32 a[16][DEEPEST], b[DEEPEST * 256];
-  int depth = 32 / bytes_of(op.a_type), columns = op.columns, per_tile = op.d_type == OF_F16 ? 1 : 2;
+  int depth = 32 / bytes_of(op.a_type), columns = op.columns;
+  int per_tile = op.d_type == OF_F16 ? 1 : 2;
   if (op.a_is_in_registers) unpack_a(warp, op.a_type, op.a, 4, 16, a);
   else
     read_tile(warp, *warp.reg<u64>(op.a[0]), op.a_type, op.transposes_a, warp.index % 4 * 16, 16,

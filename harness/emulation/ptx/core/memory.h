@@ -57,7 +57,8 @@ inline Run admit(Warp &warp, Access access, u64 address, int size) {
   if (!tolerated || address < tolerated->allocation_start ||
       address > tolerated->allocation_stop - size) {
     Site site = site_of(warp, access);
-    region = grid.launch.judge(&site, origin == NONE ? nullptr : grid.regions[origin], address, size);
+    Region *expected = origin == NONE ? nullptr : grid.regions[origin];
+    region = grid.launch.judge(&site, expected, address, size);
     if (!region) stop(warp, JUDGED);
     if (region->number == s32(grid.regions.size())) grid.regions.push_back(region);
     if (access == LOAD && !admits(region)) tolerated = region;
@@ -69,7 +70,8 @@ inline Run admit(Warp &warp, Access access, u64 address, int size) {
 
 inline u32 lanes_within(const u64 *addresses, u64 first, u64 last_offset) {
   u64 mask = 0;
-  for (u64 lane = 0; lane < WARP; lane++) mask |= u64(addresses[lane] - first <= last_offset) << lane;
+  for (u64 lane = 0; lane < WARP; lane++)
+    mask |= u64(addresses[lane] - first <= last_offset) << lane;
   return mask;
 }
 
@@ -96,7 +98,8 @@ void for_each_address(u64 base, const u64 *addresses, u32 lanes, Use use) {
   }
 }
 
-template <int SIZE, Access ACCESS, class Use> void in_global(Warp &warp, const Request &request, Use use) {
+template <int SIZE, Access ACCESS, class Use>
+void in_global(Warp &warp, const Request &request, Use use) {
   Grid &grid = *warp.block->grid;
   if (grid.launch.counts_costs)
     grid.launch.sectors += count_sectors(request.addresses.data(), request.lanes);
@@ -116,7 +119,8 @@ template <int SIZE, Access ACCESS, class Use> void in_global(Warp &warp, const R
   }
 }
 
-template <int SIZE, Access ACCESS, class Use> void in_shared(Warp &warp, const Request &request, Use use) {
+template <int SIZE, Access ACCESS, class Use>
+void in_shared(Warp &warp, const Request &request, Use use) {
   Launch &launch = launch_of(warp);
   const u64 *addresses = request.addresses.data();
   const u32 size = launch.shared_bytes;
@@ -150,7 +154,8 @@ template <int SIZE, Access ACCESS, class Use> void in_shared(Warp &warp, const R
   });
 }
 
-template <int SIZE, Access ACCESS, class Use> void in_private(Warp &warp, const Request &request, Use use) {
+template <int SIZE, Access ACCESS, class Use>
+void in_private(Warp &warp, const Request &request, Use use) {
   Launch &launch = launch_of(warp);
   u64 size = request.space == LOCAL ? launch.local_bytes : launch.parameter_bytes;
   FOR_EACH(lane, request.lanes) {
@@ -161,7 +166,8 @@ template <int SIZE, Access ACCESS, class Use> void in_private(Warp &warp, const 
   }
 }
 
-template <int SIZE, Access ACCESS, class Use> void in_space(Warp &warp, const Request &request, Use use) {
+template <int SIZE, Access ACCESS, class Use>
+void in_space(Warp &warp, const Request &request, Use use) {
   launch_of(warp).accesses++;
   u64 low_bits = 0;
   for (u64 address : request.addresses) low_bits |= address;
@@ -178,7 +184,8 @@ inline Space space_of(u64 generic) {
   return generic >> SPACE_SHIFT < GENERIC ? Space(generic >> SPACE_SHIFT) : GLOBAL;
 }
 
-template <int SIZE, Access ACCESS, class Use> void visit(Warp &warp, const Request &request, Use use) {
+template <int SIZE, Access ACCESS, class Use>
+void visit(Warp &warp, const Request &request, Use use) {
   if (request.space != GENERIC) return in_space<SIZE, ACCESS>(warp, request, use);
   Addresses within = {};
   u32 lanes[GENERIC] = {};

@@ -171,7 +171,7 @@ static std::unique_ptr<Block> new_block(Grid &grid) {
 static void start_block(Block &block, u32 number) {
   Launch &launch = block.grid->launch;
   u32 threads = launch.block[0] * launch.block[1] * launch.block[2];
-  block.number = number, block.live_warps = ALL_LANES >> (WARP - block.warps.size());
+  block.number = number, block.live_warps = first_lanes(block.warps.size());
   block.start = block.time + 1, block.time += 2;
   block.barriers = {}, block.mbarriers.clear();
   block.shared.assign(launch.shared_bytes, launch.garbage);
@@ -179,7 +179,7 @@ static void start_block(Block &block, u32 number) {
   for (Warp &warp : block.warps) {
     for (auto &copies : warp.copies) land(block, copies, 0);
     warp.copies.assign(1, {});
-    warp.alive = ALL_LANES >> (WARP - MIN(threads - warp.index * WARP, WARP));
+    warp.alive = first_lanes(threads - warp.index * WARP);
     warp.seen.fill(warp.ordered = block.start);
     for (int axis : {0, 1, 2}) {
       u32 value = coordinate(number, launch.grid, axis);

@@ -14,7 +14,7 @@ struct alignas(16) TensorMap {
   u32 swizzle() const { return 16 << swizzle_mode; }
 
   bool is_emulated() const {
-    bool is_dense = std::all_of(element_stride, element_stride + rank + 1, [](u8 x) { return x == 1; });
+    bool is_dense = std::count(element_stride, element_stride + rank + 1, 1) == rank + 1;
     return elemtype <= 12 && !interleave_layout && is_dense && swizzle_mode <= 3 &&
            (!swizzle_mode || box_dim[0] * itemsize() == s32(swizzle()));
   }
@@ -62,9 +62,11 @@ HANDLER(copy_box, BoxCopy) {
       row_starts |= axis ? map.global_stride[axis - 1] : 0;
     }
     Access access = op.is_load ? LOAD : STORE;
-    if (row_starts % 16) stop(warp, MISALIGNED, access, GLOBAL, map.global_address | row_starts % 16, 16);
+    if (row_starts % 16)
+      stop(warp, MISALIGNED, access, GLOBAL, map.global_address | row_starts % 16, 16);
     std::vector<char> box(size, map.fill_mode ? 0xff : 0);
-    if (!op.is_load) move_chunks(warp, LOAD, SHARED, shared, box.data(), size, BY_UNIT, map.swizzle());
+    if (!op.is_load)
+      move_chunks(warp, LOAD, SHARED, shared, box.data(), size, BY_UNIT, map.swizzle());
     move_box(warp, map, corner, access, box);
     if (!op.is_load) continue;
     for (f32 *x = (f32 *)box.data(); map.rounds_to_tf32() && x < (f32 *)(box.data() + size); x++)

@@ -58,7 +58,8 @@ HANDLER(store, Transfer) {
     with_constant(op.count, [&](auto count) {
       if constexpr (count * sizeof element <= WIDEST) {
         const decltype(word) *sources[count];
-        for (int part = 0; part < count; part++) sources[part] = warp.reg<decltype(word)>(op.values[part]);
+        for (int part = 0; part < count; part++)
+          sources[part] = warp.reg<decltype(word)>(op.values[part]);
         VECTORISE FOR_LANES(lane) for (int part = 0; part < count; part++)
           ((decltype(element) *)bytes)[lane * count + part] = sources[part][lane];
       }
@@ -97,7 +98,8 @@ HANDLER(atomic, Atomic) {
     }
   });
   if (!changes) warp.poll = Warp::ON_MEMORY;  // It may be waiting for a lock or a count.
-  bool is_global = op.address.space != SHARED && space_of(addresses[__builtin_ctz(lanes)]) == GLOBAL;
+  bool is_global =
+      op.address.space != SHARED && space_of(addresses[__builtin_ctz(lanes)]) == GLOBAL;
   if (op.is_lock && is_global) launch_of(warp).blocks_synchronize = true;
 }
 
@@ -108,7 +110,7 @@ struct Matrices {
   s32 count, is_transposed;
   Register values[];
 
-  u32 rows() const { return ALL_LANES >> (WARP - 8 * count); }
+  u32 rows() const { return first_lanes(8 * count); }
 
   u16 &element(u16 (&rows)[WARP][8], int matrix, int lane, int half) const {
     int row = lane / 4, column = lane % 4 * 2 + half;

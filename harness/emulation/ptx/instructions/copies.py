@@ -78,7 +78,9 @@ def mbarrier(encode: Encoder, opcode: Opcode, operands: list[Any]) -> Decoded:
     arrives, expects = opcode.take("arrive"), opcode.take("expect_tx")
     if not (arrives or expects):
         raise Lacking
-    result, address, number = [*operands, 1][:3] if arrives else ["_", *operands]
+    result = operands[0] if arrives else "_"
+    address, *given = operands[bool(arrives) :]
+    number = given[0] if given else 1
     count, bytes_ = (int(bool(arrives)), number) if expects else (number, 0)
     return _on_mbarrier("mbarrier_arrive", encode, opcode, address, count, bytes_, result)
 

@@ -50,7 +50,8 @@ def load_or_store(encode: Encoder, opcode: Opcode, operands: list[Any]) -> Decod
 
 
 def atomic(encode: Encoder, opcode: Opcode, operands: list[Any]) -> Decoded:
-    results, address, b, *rest = operands if opcode.name == "atom" else [None, *operands]
+    results = operands[0] if opcode.name == "atom" else None
+    address, b, *rest = operands[results is not None :]
     name, type_, space = opcode.need(*_ATOMICS), opcode.type, space_of(opcode)
     is_lock = name in ("cas", "exch")
     is_ordered = bool(opcode.take("acquire", "release", "acq_rel")) or is_lock
