@@ -135,10 +135,6 @@ _FAILURES = {
 }
 _WARNINGS = {
     "memory/outside-view": "Warning: a kernel loads outside `{argument}`: {where}{at}",
-    "shared/unwritten": (
-        "Warning: a kernel {access} byte {offset} of shared memory before anything has written it, "
-        "and gets garbage{at}"
-    ),
     "ingest/caveat": "{text}",
 }
 _CLUES = {
@@ -148,6 +144,9 @@ _CLUES = {
     ),
     "memory/warp-race": (
         "Two warps share an element of `{argument}` with no barrier between:" + _WARPS
+    ),
+    "shared/unwritten": (
+        "A kernel {access} byte {offset} of shared memory before anything has written it{at}"
     ),
     "memory/undefined-lanes": (
         "A masked load with no `other` leaves lanes undefined. They were filled with {poison}{at}"

@@ -11,7 +11,7 @@ import ml_dtypes
 import numpy as np
 from torch import Tensor
 
-from harness.core.findings import Failure, Finding, Severity, SourceLine, finding
+from harness.core.findings import Failure, Finding, SourceLine, finding
 from harness.emulation.memory import races
 from harness.emulation.memory.live_tensors import view_at
 from harness.emulation.memory.source import kernel_line
@@ -104,8 +104,6 @@ class Checker:
     def doubt(self, reason: Finding) -> None:
         """This launch's result may depend on what a chip does not promise, so it is run again."""
         self.conflicts.setdefault(len(self.launches) - 1, reason)
-        if reason.severity is Severity.WARNING and reason.line:
-            self.warnings.setdefault(reason.line, reason)
 
     def fail(self, found: Finding) -> NoReturn:
         self.stray = Failure(found)

@@ -42,7 +42,7 @@ typedef double f64;
 
 INLINE u32 mask_of(const pred *lanes) {
   u32 mask = 0;
-  FOR_LANES(lane) mask |= lanes[lane] << lane;
+  FOR_LANES(lane) mask |= (lanes[lane] & 1) << lane;  // An idle lane may hold anything.
   return mask;
 }
 
