@@ -139,7 +139,7 @@ def like_a_device(entry):
     """A stray access goes through if that is safe here, and a kernel may not fit the chip."""
     from triton.runtime.errors import OutOfResources
 
-    judge, launch = Checker._judge, Checker.launch
+    judge, launch = Checker.judge, Checker.launch
 
     def lenient(self, access, view, addresses, *rest):
         try:
@@ -151,14 +151,14 @@ def like_a_device(entry):
                 raise
             self.stray = None
 
-    def too_large(self, kernel):
+    def too_large(self, kernel, interpreter):
         if entry.kind == "exception" and kernel.startswith("chunk_gated_delta_rule_fwd_kernel_h"):
             # A mock raises it, so that the last frame of a backend's code is the vendor's.
             error = OutOfResources(2**17, 2**16, "shared memory")
             return MagicMock(**{"__enter__.side_effect": error})
-        return launch(self, kernel)
+        return launch(self, kernel, interpreter)
 
-    with patch.multiple(Checker, _judge=lenient, launch=too_large):
+    with patch.multiple(Checker, judge=lenient, launch=too_large):
         yield
 
 

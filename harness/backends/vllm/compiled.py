@@ -20,7 +20,7 @@ rotate = import_from("_custom_ops", "rotary_embedding")
 rms_norm = import_from("_custom_ops", "rms_norm")
 merge_states = import_from("_custom_ops", "merge_attn_states")
 
-backend = Backend("vllm-compiled", platforms={"cuda", "rocm"})
+backend = Backend("vllm-compiled", platforms={"cuda", "rocm"}, known_failures="known-compiled.toml")
 
 
 @backend.implements("mla_cache_write")
@@ -45,7 +45,7 @@ def mla_rope_cache(
 
 
 # The engine caches the table of addresses, but this adapter uploads it on each call.
-@backend.implements("mla_context_insert", capturable=False)
+@backend.implements("mla_context_insert", capturable=False, requires={"norm_weight": "contiguous"})
 def mla_context_insert(
     kv: Tensor, norm_weight: Tensor, positions: Tensor, cos_sin: Tensor, caches: list[Tensor],
     slots: Tensor, scales: Tensor, *, eps: float, interleaved: bool,
