@@ -36,7 +36,9 @@ def by_the_engine(engine: str, platform: str) -> Calls:
     for params in SCENARIOS:
         subject, case = ServerSubject(SERVER, loaded.backend, plan.platform), Case(params)
         with suppress(Unsupported, Failure):  # The suites report those.
-            (trace,) = subject.serve(case, ServedPair.of(params), requests_of(case))
+            (trace,) = subject.serve(
+                case, ServedPair.of(params, subject.platform), requests_of(case)
+            )
             calls = {
                 k: calls.get(k, set()) | trace.calls.get(k, set()) for k in calls | trace.calls
             }

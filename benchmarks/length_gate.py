@@ -39,7 +39,7 @@ def accepted_length(options: list[str], params: ServingParams) -> float:
     (loaded,) = plan.backends.values()
     subject, requests = ServerSubject(SERVER, loaded.backend, plan.platform), requests_of(case)
     try:
-        trace = subject.serve(case, ServedPair.of(params), requests)[0]
+        trace = subject.serve(case, ServedPair.of(params, subject.platform), requests)[0]
         drafted = [x.round for x in transcript(trace.rounds, requests) if x.round.drafts]
     except Failure:
         return 0

@@ -30,6 +30,10 @@ class Platform:
         """Whether tensors live in host memory, where Triton kernels can only be interpreted."""
         return self.emulated or self.name == "cpu"
 
+    @property
+    def runs_compiled_code(self) -> bool:
+        return self.compiled or not self.on_host
+
     def options(self, emulation_forced: bool) -> list[str]:
         """The command-line options that choose this platform again."""
         words = ["--platform", self.name]

@@ -57,10 +57,11 @@ def test_a_right_trace_passes_and_each_change_to_it_is_named(plan):
     assert served.findings() == []
     assert "concat_and_cache_mla_grouped" in subject.replaced
     assert any("kda" in kernel for kernel in served.trace.calls)
+    pair = ServedPair.of(case.params, subject.platform)
     for name, tamper in TAMPERING.items():
         tamper(trace := deepcopy(served.trace))
         try:
-            findings = compare(trace, ServedPair.of(case.params), requests, "gfx942").findings()
+            findings = compare(trace, pair, requests, "gfx942").findings()
         except Failure as failure:
             findings = failure.findings
         assert name in [f"{each.rule}/{each.symptom}" for each in findings]

@@ -83,7 +83,7 @@ def serve_and_compare(
     """Raises `Failure` only if the engine cannot finish, or if its trace makes no sense."""
     params = case.params
     assert isinstance(params, ServingParams)
-    pair = ServedPair.of(params)
+    pair = ServedPair.of(params, subject.platform)
     trace, *others = subject.serve(case, pair, requests)
     if any(other.outputs != trace.outputs for other in others):
         outputs = [each.outputs for each in (trace, *others)]

@@ -13,18 +13,20 @@ Calls = dict[str, set[str]]  # for each kernel, every trait that some launch had
 
 @contextmanager
 def recording_calls(calls: Calls) -> Iterator[None]:
-    from triton.runtime.interpreter import InterpretedFunction  # late, since Triton is optional
+    import triton  # late, since Triton is optional
+    from triton.runtime.interpreter import InterpretedFunction
 
-    launch = InterpretedFunction.run
+    kind = InterpretedFunction if triton.knobs.runtime.interpret else triton.JITFunction
+    launch = kind.run
 
-    def record(kernel: Any, /, *args: Any, **kwargs: Any) -> None:
+    def record(kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
         names = inspect.getargs(kernel.fn.__code__).args
         given = dict(zip(names, args, strict=False)) | {n: kwargs[n] for n in names if n in kwargs}
         found = calls.setdefault(f"{kernel.fn.__module__}.{kernel.fn.__name__}", set())
         found.update(f"{name}: {trait}" for name, x in given.items() for trait in traits(x))
-        launch(kernel, *args, **kwargs)
+        return launch(kernel, *args, **kwargs)
 
-    with mock.patch.object(InterpretedFunction, "run", record):
+    with mock.patch.object(kind, "run", record):
         yield
 
 

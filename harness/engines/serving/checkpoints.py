@@ -13,7 +13,9 @@ from torch import Tensor
 
 from harness.core.deepseek_names import STAGES, stored_name
 from harness.core.op import DTYPES
+from harness.core.platform import Platform
 from harness.engines.models import pairs, tiny
+from harness.engines.models.wide_heads import with_wide_heads
 from harness.engines.serving import grammar
 from harness.engines.serving.cases import ServingParams
 from harness.engines.serving.variants import VARIANTS
@@ -27,13 +29,17 @@ from reference.worker import Models
 @dataclass(frozen=True)
 class ServedPair:
     params: ServingParams
+    pair: pairs.Pair
     document: pairs.Document  # the draft's config
     tensors: tiny.Tensors  # under `target.` and `draft.`, in the case's type
 
     @classmethod
-    def of(cls, params: ServingParams) -> Self:
-        variant, trained = VARIANTS[params.variant], pairs.load(params.pair)
-        document = {**pairs.PAIRS[params.pair].draft_document, **variant.changes}
+    def of(cls, params: ServingParams, platform: Platform) -> Self:
+        variant = VARIANTS[params.variant]
+        pair, trained = pairs.PAIRS[params.pair], pairs.load(params.pair)
+        if platform.runs_compiled_code:
+            pair, trained = with_wide_heads(pair, trained)
+        document = {**pair.draft_document, **variant.changes}
         document = {
             key: x for key, x in document.items() if variant.changes.get(key, 0) is not None
         }
@@ -46,7 +52,7 @@ class ServedPair:
                 tensors[f"draft.{name}"] = drawn
             elif owner == "draft":
                 tensors[f"draft.{name}"] = kept
-        return cls(params, document, tiny.converted(tensors, DTYPES[params.dtype]))
+        return cls(params, pair, document, tiny.converted(tensors, DTYPES[params.dtype]))
 
     @property
     def draft(self) -> DraftConfig:
@@ -56,11 +62,11 @@ class ServedPair:
 
     def models(self, tensors: tiny.Tensors) -> Models:
         """`tensors` are this pair's, perhaps in another type."""
-        return replace(pairs.PAIRS[self.params.pair].models(tensors), draft=self.draft)
+        return replace(self.pair.models(tensors), draft=self.draft)
 
     def export(self, folder: Path) -> tuple[Path, Path]:
         """Write the checkpoints as they are published. Returns the target's and the draft's."""
-        pair = pairs.PAIRS[self.params.pair]
+        pair = self.pair
         target, draft = (tiny.part(self.tensors, name) for name in ("target", "draft"))
         write = partial(_write, dtype=DTYPES[self.params.dtype])
         if pair.target.hyper:

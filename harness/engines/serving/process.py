@@ -137,7 +137,7 @@ def _run_rank(source: EngineSource, setup: Setup, rank: int, note: Path, seconds
         WATCHDOG.rest()
     source.require_no_other_copy()
     trace.kernels, trace.replaced = list(subject.kernels), sorted(operators.CALLED)
-    trace.remarks = checker.remarks()
+    trace.interpreters, trace.remarks = subject.interpreters, checker.remarks()
     return pickle.dumps(trace)  # or torch would send each tensor through shared memory
 
 

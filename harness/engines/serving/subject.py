@@ -60,6 +60,7 @@ class ServerSubject(Subject[Engine]):
             traces = run_engine(self.backend.source, setup, WATCHDOG.seconds)
         self.before_call(case)
         self.kernels.update(dict.fromkeys(traces[0].kernels))
+        self.interpreters |= traces[0].interpreters
         if self.platform.emulated:
             self._note_replaced(traces[0].replaced)
         return traces

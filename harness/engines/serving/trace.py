@@ -58,6 +58,7 @@ class Trace:
     # How often each of these happened: "preemption", "prefix hit" and "graph replay".
     events: Counter[str] = field(default_factory=Counter)
     kernels: list[str] = field(default_factory=list)  # in Triton
+    interpreters: set[str] = field(default_factory=set)  # that ran them
     replaced: list[str] = field(default_factory=list)  # compiled operators
     remarks: list[Finding] = field(default_factory=list)  # the memory checker's
     calls: Calls = field(default_factory=dict)  # in emulation

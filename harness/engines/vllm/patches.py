@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from harness.backends.import_stubs import ImportStubs
+from harness.backends.packages.vllm_cuda import load_extensions
 from harness.core.platform import Platform
 from harness.emulation.graphs.locations import devices_as_gpu
 from harness.engines.serving.operators import CALLED
@@ -45,8 +46,11 @@ def apply(platform: Platform) -> None:
     patch("vllm.platforms:_current_platform", _on_the_host(platform), "tensors are on the CPU")
     for query in ("cutlass_scaled_mm_supports_fp8", "cutlass_scaled_mm_supports_block_fp8"):
         patch(f"vllm._custom_ops:{query}", lambda capability: False, "it asks compiled code")
-    for operators in ("operators", "deepseek_operators"):
-        importlib.import_module(f"{__package__}.{operators}")
+    if platform.compiled:
+        load_extensions()
+    else:
+        for operators in ("operators", "deepseek_operators"):
+            importlib.import_module(f"{__package__}.{operators}")
     worker = "vllm.v1.worker.gpu_worker"
     patch(f"{worker}:Worker.init_device", _init_device, "it accepts only a CUDA device")
     patch(f"{worker}:Worker.determine_available_memory", _profile, "there is no memory to measure")
