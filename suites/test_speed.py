@@ -1,4 +1,4 @@
-"""A right result is timed against the device's roofline, or in emulation its traffic is counted."""
+"""A right result is timed against the device's roofline, or in emulation its costs are counted."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -26,7 +26,7 @@ def batches(op: Op, level: str) -> Iterator[Case]:
 @pytest.mark.filterwarnings("ignore:Benchmark fixture was not used")
 @for_each(batches)
 def test_speed(subject: OpSubject, case: Case, benchmark: Any) -> None:
-    metrics = subject.metrics
+    metrics, subject.counts_costs = subject.metrics, True
     with subject.session(case, count_traffic=True) as session:
         bench = Bench(session)
         with greatest_usage(subject, case) as usage:

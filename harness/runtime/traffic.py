@@ -1,5 +1,6 @@
 """Watch the torch operators of a call: count its copies, and poison what it allocates."""
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -18,6 +19,12 @@ COPIES = {
     "index_put_": 2,
     "index_copy_": 3,
 }
+# Operators that touch only the elements of their first argument that the others pick.
+GATHERS = {"index", "index_select", "gather", "embedding"}
+SCATTERS = {"index_put_", "index_copy_", "index_add_", "index_fill_", "scatter_", "scatter_add_"}
+# Operators that read nothing of their first argument.
+FILLS = {"copy_", "fill_", "zero_", "new_zeros", "new_ones", "new_full"}
+FILLS |= {"zeros_like", "ones_like", "full_like"}
 
 
 class Traffic:
@@ -25,6 +32,7 @@ class Traffic:
         self.arguments = arguments
         self.poison = poison
         self.operators = 0  # that do work, and so not views or bare allocations
+        self.bytes_moved = 0  # the least that those operators read and write
         self.bytes_copied = 0
         self.bytes_allocated = 0
         self.copied: dict[str, str] = {}  # argument -> the operator that first copied it
@@ -53,6 +61,7 @@ class Traffic:
             self._poison(result)
         elif fresh or func._schema.is_mutable:
             self.operators += 1
+            self.bytes_moved += _least_bytes(name, args, kwargs, result)
         if name in COPIES:
             sources = tensors_in(args[COPIES[name]])
             moved = sources if name.startswith("index_") and not fresh else tensors_in(result)
@@ -89,3 +98,24 @@ class Traffic:
                 if shared == 1 or column < view[0].nbytes:
                     return name
         return None
+
+
+def _least_bytes(name: str, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> int:
+    """What an operator moves if it reads each input once, and writes each result once."""
+    if name in SCATTERS:
+        others = tensors_in(args[1:])
+        return _bytes_of(others) + _bytes_of(others[-1:])
+    written = _bytes_of(tensors_in(result))
+    if name in GATHERS:
+        return _bytes_of(tensors_in(args[1:])) + 2 * written
+    keywords = {key: value for key, value in kwargs.items() if key != "out"}
+    return _bytes_of(tensors_in(args[name in FILLS :], keywords)) + written
+
+
+def _bytes_of(tensors: list[Tensor]) -> int:
+    """An axis that is broadcast counts once."""
+    return sum(
+        x.itemsize * math.prod(n for n, stride in zip(x.shape, x.stride(), strict=True) if stride)
+        for x in tensors
+        if x.numel() and x.layout is torch.strided
+    )

@@ -33,6 +33,7 @@ class Metric:
         return f"{value:,.0f} {self.unit}".strip() if self.is_exact else f"{value:.3g}"
 
 
+SECTOR = 32  # bytes. An NVIDIA chip moves global memory in whole sectors.
 _LARGEST = 1e100
 _TIMES = ((1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns"))
 
@@ -49,6 +50,10 @@ METRICS = (
     Metric("bytes_stored", "bytes stored", "counts", "B"),
     Metric("pool_bytes", "bytes of state and cache", "counts", "B"),
     Metric("bytes_copied", "bytes copied", "counts", "B"),
+    Metric("torch_bytes", "bytes moved by torch", "counts", "B"),
+    Metric("sectors", "sectors of global memory", "counts"),
+    Metric("instructions", "warp instructions", "counts"),
+    Metric("bank_conflicts", "bank conflicts", "counts"),
     Metric("registers", "registers", "counts", autotuned=True),
     Metric("spilled_bytes", "spills", "counts", "B", autotuned=True),
     Metric("shared_bytes", "shared memory", "counts", "B", autotuned=True),
@@ -60,6 +65,15 @@ def number(metrics: Mapping[str, Any], name: str) -> float:
     """The metric's value, or NaN if it is missing or is not a plausible measurement."""
     value: Any = metrics.get(name)
     return value if type(value) in (float, int) and 0 <= value < _LARGEST else math.nan
+
+
+def sector_ratios(metrics: Mapping[str, Any]) -> tuple[float, float]:
+    """The sectors of a call's kernels and of its torch operators, as multiples of the least.
+
+    Only their sum can be compared between backends, or one could win by working in torch.
+    """
+    least = max(number(metrics, "least_sectors"), 1)
+    return number(metrics, "sectors") / least, number(metrics, "torch_bytes") / SECTOR / least
 
 
 def interval_of(

@@ -140,7 +140,7 @@ def _json_entry(change: Change) -> dict[str, Any]:
     commits = (change.before and change.before.header.commit, change.after.header.commit)
     sides = dict(zip((side.replace(" ", "_") for side in change.kind.sides), commits, strict=True))
     machine, test = change.after.machine, change.result
-    mode = "emulated" if change.emulated else "native"
+    mode = "emulated" + "-ptx" * machine.compiled if change.emulated else "native"
     where = f"{machine.platform}/{machine.arch}/{machine.device}/{mode}"
     name = f"{where}/{test.op}/{test.check}/{test.backend}/{test.case}"
     if change.series and change.shift:

@@ -37,6 +37,12 @@ class Machine:
     arch: str
     device: str
     emulated: bool
+    compiled: bool = False  # Compiled and source runs differ in their tiles, cases and counts.
+
+    @property
+    def emulation(self) -> str:
+        """What its emulated results are labelled."""
+        return "emulated from PTX" if self.compiled else "emulated"
 
     @property
     def name(self) -> str:
@@ -46,7 +52,7 @@ class Machine:
 
     def title(self, emulated: bool = False) -> str:
         """Pass `emulated` for results that were emulated in a native run, as on `cpu`."""
-        return f"{self.name}, emulated" if emulated or self.emulated else self.name
+        return f"{self.name}, {self.emulation}" if emulated or self.emulated else self.name
 
 
 @dataclass(eq=False)
@@ -104,7 +110,9 @@ class Archive:
         for stored in self._read(files, now):
             self.files.append(stored.path)
             header, intact = stored.run, stored.finished and not stored.damage
-            machine = Machine(header.platform, header.arch, header.device, header.emulated)
+            machine = Machine(
+                header.platform, header.arch, header.device, header.emulated, header.compiled
+            )
             run = ArchivedRun(header, machine, stored.started, intact)
             planted = list(filter(is_planted, stored.results))
             self._planted += [(result, run) for result in planted]

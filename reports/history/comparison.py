@@ -94,7 +94,8 @@ def _compare(test: Any, after: Analysis) -> Iterator[Difference]:
             yield Difference(*doubt, where, old)
         elif kind := kind_of(old.status, new.status):
             yield Difference(kind, f"{old.status} → {new.status}", where, new)
-        same_mode = test.last_run_a.machine.emulated == test.machine.emulated
+        a, b = test.last_run_a.machine, test.machine
+        same_mode = (a.emulated, a.compiled) == (b.emulated, b.compiled)
         both_sound = old.status.is_sound and new.status.is_sound
         if same_mode and old.emulated == new.emulated and both_sound:
             yield from _metric_differences(old, new, where)

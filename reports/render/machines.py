@@ -12,7 +12,7 @@ from reports.history.analysis import Analysis
 from reports.history.archive import FAILING, Machine, rows_of
 from reports.history.coverage import ONE_NIGHT, MergedRun
 from reports.history.schedule import DAY, SLACK, RunSchedule
-from reports.render.roofline import roofline_charts, speed_frame, timings
+from reports.render.roofline import counts, roofline_charts, speed_frame, timings
 from reports.render.sweeps import rate_charts, sweeps_in
 
 CALENDAR_DAYS = 21
@@ -46,6 +46,7 @@ class MachineView:
         self.calendar = _calendar(analysis, machine)
         speeds = speed_frame(tests.result)
         self.timings, self.rooflines = timings(speeds), roofline_charts(speeds, emulated)
+        self.costs = counts(speeds)
         timed = tests.last_run[tests.check.isin(["speed", BENCHMARK])]
         self.oldest_timing = min(
             filter(analysis.is_old, timed), key=lambda r: r.index, default=None

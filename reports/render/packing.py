@@ -39,6 +39,7 @@ def pack(analysis: Analysis) -> str:
         "machines": [
             {
                 "name": machine.name,
+                "emulation": machine.emulation,
                 "tests": archive.tests[archive.tests.machine == machine][TEST_NAME].values.tolist(),
                 "runs": [[r.started.timestamp(), r.short_commit, _versions(r)] for r in runs],
             }

@@ -12,7 +12,7 @@ from harness.checks.speed.least_work import least_work
 from harness.checks.speed.repeats import RepeatedMemory
 from harness.checks.speed.stopwatch import Stopwatch, seconds_by_kernel, seconds_of
 from harness.core.errors import Inconclusive
-from harness.emulation.memory.checker import Checker
+from harness.emulation.memory.checker import Checker, Interpreter
 from harness.runtime.call import Call
 from harness.runtime.session import Session
 
@@ -53,6 +53,11 @@ class Bench:
             "launches": len(seen.launches),
             **call.traffic.metrics(),
         }
+        if self.session.subject.is_emulated:
+            counts["torch_bytes"] = call.traffic.bytes_moved
+        # A kernel that ran as source has no costs, and a part must not pass for the whole.
+        if seen.costs and seen.interpreters == {Interpreter.PTX}:
+            counts |= {**seen.costs, "least_sectors": work.sectors}
         if self.session.subject.is_emulated and seen.launches:
             counts |= {"bytes_loaded": seen.loaded.total(), "bytes_stored": seen.stored.total()}
             if pools := call.op.pools(call.problem.args):

@@ -1,16 +1,23 @@
 """The least that a call must do: read each live element once, and write each defined one."""
 
+import math
 from dataclasses import dataclass
 
 from harness.checks.speed.repeats import batch_axis
 from harness.core.op import Role
 from harness.runtime.call import Call
+from reports.formats.metrics import SECTOR
 
 
 @dataclass(frozen=True)
 class Work:
     bytes: dict[str, int]  # of each tensor
     flops: int
+
+    @property
+    def sectors(self) -> int:
+        """As if the bytes of each tensor were adjacent."""
+        return sum(math.ceil(size / SECTOR) for size in self.bytes.values())
 
 
 def least_work(call: Call, repeats: int) -> Work:

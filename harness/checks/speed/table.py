@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
+from reports.formats.metrics import sector_ratios
 from reports.formats.results import Result
 
 Metrics = Mapping[str, float]
@@ -22,6 +23,8 @@ def speed_table(results: Iterable[Result]) -> Iterator[str]:
             m = result.metrics
             words = _times(m, times) if "seconds" in m else _counts(m)
             yield f"    {result.backend:{width}}  {words}"
+            if "sectors" in m:
+                yield f"    {'':{width}}  {_costs(m)}"
 
 
 def _times(metrics: Metrics, all_times: list[float]) -> str:
@@ -37,7 +40,7 @@ def _times(metrics: Metrics, all_times: list[float]) -> str:
 
 def _counts(m: Metrics) -> str:
     words: dict[str, Callable[[], str]] = {
-        "launches": lambda: f"launches {m['launches']}, torch operators {m['torch_operators']}",
+        "launches": lambda: f"launches {m['launches']}, {_in_torch(m)}",
         "bytes_loaded": lambda: (
             f"its kernels move {_ratio(m['bytes_loaded'] + m['bytes_stored'], m['least_bytes'])} "
             "the least bytes"
@@ -46,6 +49,23 @@ def _counts(m: Metrics) -> str:
         "registers": lambda: f"{m['registers']} registers, {m['spilled_bytes']} bytes spilled",
     }
     return ", ".join(say() for name, say in words.items() if name in m)
+
+
+def _in_torch(m: Metrics) -> str:
+    operators = f"torch operators {m['torch_operators']}"
+    if not m.get("torch_bytes"):
+        return operators
+    return f"{operators} that move {_ratio(m['torch_bytes'], m['least_bytes'])} the least bytes"
+
+
+def _costs(m: Metrics) -> str:
+    in_kernels, in_torch = sector_ratios(m)
+    with_torch = f" ({in_kernels + in_torch:.2f}× with torch's)" if in_torch > 0 else ""
+    return (
+        f"{m['sectors']:,} sectors, {in_kernels:.2f}× the least {m['least_sectors']:,}"
+        f"{with_torch}, {m['instructions']:,} warp instructions, "
+        f"{m['bank_conflicts']:,} bank conflicts"
+    )
 
 
 def _ratio(moved: float, least: float) -> str:

@@ -6,7 +6,7 @@ async function unpack() {
     const machine = data.machines[place];
     const [name, label, family, unit, exact] = data.metrics[metric];
     const [op, check, backend, id] = machine.tests[test];
-    const where = machine.name + (emulated ? ", emulated" : "");
+    const where = machine.name + (emulated ? `, ${machine.emulation}` : "");
     const runs = () => data.spans[span].map((k) => machine.runs[k]);
     const address = () => addressOf(["series", where.replace(/,? /g, "-"), backend, op, check, id, name]);
     return { op, check, backend, id, where, emulated, label, family, unit, exact, runs, address, body };
