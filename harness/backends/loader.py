@@ -36,12 +36,12 @@ def _vendor(*modules: str) -> dict[str, str]:
     return _TRITON | dict.fromkeys(modules, "make vendors")
 
 
-def _compiled(whose: str, package: str, platforms: tuple[str, ...]) -> BuiltIn:
+def _compiled(whose: str, package: str, platforms: tuple[str, ...], *others: str) -> BuiltIn:
     needs_device_on = tuple(name for name in platforms if name != "cuda")
     return BuiltIn(
         f"{whose} compiled operators"
         + f", which need a device on {platforms[-1]}" * bool(needs_device_on),
-        _vendor(package),
+        _vendor(package, *others),
         platforms,
         source=f"{package}.compiled:backend",
         needs_device_on=needs_device_on,
@@ -73,8 +73,11 @@ BUILT_IN = {
         ("npu",),
         source="vllm_ascend:backend",
     ),
+    "flashinfer": BuiltIn("FlashInfer's samplers", _vendor("flashinfer", "tvm_ffi"), ("cuda",)),
     "vllm-compiled": _compiled("vLLM's", "vllm", _GPUS),
-    "sglang-compiled": _compiled("SGLang's", "sglang", ("cuda",)),
+    "sglang-compiled": _compiled(
+        "SGLang's", "sglang", ("cuda",), "msgspec", "flashinfer", "tvm_ffi"
+    ),
     "aiter-compiled": _compiled("AITER's", "aiter", ("rocm",)),
     "vllm-ascend-compiled": _compiled("Ascend's", "vllm_ascend", ("npu",)),
 }

@@ -57,7 +57,12 @@ def import_from(module: str, name: str) -> Any:
     return sglang.import_from(f"sglang.kernels.ops.{module}", name)
 
 
+def describe_chip(package: Package) -> None:
+    """Tell SGLang which chip is emulated, since it would ask the driver."""
+    info = package.import_from("sglang.kernels.spec", "PlatformInfo")
+    found = info("hip") if ON_AMD else info("cuda", chip().major, chip().minor)
+    info.detect.__globals__["_DETECTED_PLATFORM"] = found
+
+
 if EMULATED:
-    _Platform = sglang.import_from("sglang.kernels.spec", "PlatformInfo")
-    _found = _Platform("hip") if ON_AMD else _Platform("cuda", chip().major, chip().minor)
-    _Platform.detect.__globals__["_DETECTED_PLATFORM"] = _found
+    describe_chip(sglang)

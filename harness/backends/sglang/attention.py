@@ -41,7 +41,7 @@ def mla_cache_write(
     rows = as_rows(cache) if paged_layout(paged) is None else paged
     # On a device, this same call picks that kernel.
     if EMULATED and SM >= 90 and k_rope.numel() and cache.shape[2] * cache.itemsize % 16 == 0:
-        server_runs("mla_cache_write", "a CUDA kernel, which cannot be emulated")
+        server_runs("mla_cache_write", "a CUDA kernel, which `sglang-compiled` binds")
     write_rows(rows, slots, latent[:, None], k_rope[:, None])
 
 

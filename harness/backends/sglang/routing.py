@@ -28,7 +28,7 @@ def route_experts(
     if ON_AMD and not (uses_amd_gate and ARCH == "gfx950" and T <= 64):
         server_runs("route_experts", "AITER's compiled gate")
     elif EMULATED and not ON_AMD and E in range(128, 513, 32) and logits.dtype != torch.float16:
-        server_runs("route_experts", "a CUDA kernel")
+        server_runs("route_experts", "a CUDA kernel, which `sglang-compiled` binds")
     if uses_amd_gate:
         # The engine passes the logits as a split product's parts, and a buffer for their sum.
         total = logits.new_empty(T, E)

@@ -1,6 +1,8 @@
 """The samplers of SGLang's DSpark worker, and its top-k and top-p."""
 
+from collections.abc import Callable
 from types import SimpleNamespace
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -12,22 +14,35 @@ from harness.backends.vendor import EMULATED, ON_AMD
 from harness.runtime.usual_kernel import server_runs
 from reference.sampling import noise
 
-_ACCEPT = "speculative.dspark.dspark_accept"
-AcceptSampling = import_from(_ACCEPT, "AcceptSampling")
-AcceptGreedy = import_from(_ACCEPT, "AcceptGreedy")
-SelectMixed = import_from(_ACCEPT, "SelectMixedAccept")
+
+class DsparkVerifier(NamedTuple):
+    sampling: Any
+    greedy: Any
+    mixed: Any  # picks one of the other two's results for each request
+
+
+def import_verifier(import_from: Callable[[str, str], Any]) -> DsparkVerifier:
+    names = "AcceptSampling", "AcceptGreedy", "SelectMixedAccept"
+    return DsparkVerifier(*(import_from("speculative.dspark.dspark_accept", x) for x in names))
+
+
+in_triton = import_verifier(import_from)
 MarkovStep = import_from("speculative.dspark.markov_sample", "MarkovSampleStep")
 keep_top_k = import_from("sampling.renorm_triton", "top_k_renorm_probs_triton")
 keep_top_p = import_from("sampling.renorm_triton", "top_p_renorm_probs_triton")
 
 
-def rejection_sample(
-    draft_tokens: Tensor, num_draft: Tensor, draft_probs: Tensor | None, target_logits: Tensor,
-    temperature: Tensor, seeds: Tensor, tokens: Tensor, count: Tensor,
-) -> None:  # fmt: skip
-    R, rows, V = target_logits.shape
+def rejection_sample(*tensors: Any) -> None:
     if EMULATED and not ON_AMD:
         server_runs("rejection_sample", "the argmax in CUDA, and a float32 softmax in FlashInfer")
+    verify(in_triton, *tensors)
+
+
+def verify(
+    accept: DsparkVerifier, draft_tokens: Tensor, num_draft: Tensor, draft_probs: Tensor | None,
+    target_logits: Tensor, temperature: Tensor, seeds: Tensor, tokens: Tensor, count: Tensor,
+) -> None:  # fmt: skip
+    R, rows, V = target_logits.shape
     if R == 0:
         return
     # The engine always has K drafts, and truncates the result. A missing draft gets q = 0 here, so
@@ -47,13 +62,13 @@ def rejection_sample(
         facts=SimpleNamespace(truncates=False, need_top_p=False),
     )
     coins = noise.uniform(seeds, noise.ACCEPT, rows)
-    sampled = AcceptSampling.execute(
+    sampled = accept.sampling.execute(
         **shared, draft_probs=q.where(drafted[..., None], 0), sampling_info=settings,
         draft_input=None, gamma=rows - 1, uniform_samples=coins[:, 1:],
         uniform_samples_final=coins[:, 0],
     )  # fmt: skip
-    greedy = AcceptGreedy.execute(**shared)
-    chosen = SelectMixed.execute(
+    greedy = accept.greedy.execute(**shared)
+    chosen = accept.mixed.execute(
         greedy_mask=temperature == 0, greedy_len=greedy[0], greedy_bonus=greedy[1],
         greedy_trim=greedy[2], sampling_len=sampled[0], sampling_bonus=sampled[1],
         sampling_trim=sampled[2],
