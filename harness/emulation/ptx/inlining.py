@@ -4,6 +4,7 @@ import re
 import struct
 from collections import ChainMap
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 from harness.emulation.ptx.operands import (
@@ -19,21 +20,23 @@ from harness.emulation.ptx.operands import (
 from harness.emulation.ptx.syntax import PtxText, Scope, Statement, Symbol, bits_of
 
 Names = ChainMap[str, Any]
-_TOKEN = re.compile(r"[\w$%.]+|[^\s,]")
+_DECIMAL = r"\d+\.?\d*[eE][-+]?\d+|\d*\.\d*"
+_TOKEN = re.compile(rf"(?=\d)(?:{_DECIMAL})|[\w$%.]+|[^\s,]")
 _CLOSERS = {"{": "}", "(": ")", "[": "]"}
 # The runtime's own functions, and the instruction that stands for each.
-_BUILT_IN = {"__assertfail": "trap", "vprintf": "fence"}
+_BUILT_IN = {"__assertfail": "trap", "vprintf": "pmevent"}
 
 
 class FlatKernel:
     def __init__(self, text: PtxText, name: str) -> None:
-        self.text, function = text, text.function(name)
+        self.text, self._function = text, cache(text.function)
+        function = self._function(name)
         self.directives = function.directives
         self.parameters = [Variable(each, "param") for each in function.parameters]
         self.variables: list[Variable] = []  # all the others
         self.operations: list[Operation] = []
-        self._of_module: dict[str, Variable] = {}
         self._callers = [name]
+        self._declared: dict[int, Variable] = {}  # by the identity of the symbol
         given = {each.declaration.name: each for each in self.parameters}
         self._add(function.body, ChainMap(given), None)
         self.operations.append(Operation(None, "exit", [], None))
@@ -54,8 +57,10 @@ class FlatKernel:
         if declaration.space == "reg":
             return Register(bits_of(declaration.type))
         space = "local" if declaration.space == "param" else declaration.space
-        self.variables.append(Variable(declaration, space))
-        return self.variables[-1]
+        if id(declaration) not in self._declared:  # A function's calls share its variables.
+            self.variables.append(Variable(declaration, space))
+            self._declared[id(declaration)] = self.variables[-1]
+        return self._declared[id(declaration)]
 
     def _add_statement(self, statement: Statement, names: Names, return_to: Label | None) -> None:
         guard = self._operands(statement.guard, names)[0] if statement.guard else None
@@ -75,15 +80,32 @@ class FlatKernel:
         if name not in self.text.headers or name in self._callers:
             self.operations.append(call._replace(opcode=_BUILT_IN.get(name, f"call {name}")))
             return
-        function, after = self.text.function(name), Label()
+        function, returned, after = self._function(name), Label(), Label()
+        actual = [each for group in call.operands if isinstance(group, Vector) for each in group]
+        pairs = list(zip(function.results + function.parameters, actual, strict=True))
+        if any(x.space == "param" and not isinstance(given, Variable) for x, given in pairs):
+            self.operations.append(call._replace(opcode=f"call {name}"))
+            return
         if call.guard is not None:
             skip = call.guard.predicate if isinstance(call.guard, Negated) else Negated(call.guard)
             self.operations.append(Operation(skip, "bra", [after], call.location))
-        actual = [each for group in call.operands if isinstance(group, Vector) for each in group]
-        formal = [each.name for each in function.results + function.parameters]
+        # Registers are passed by value.
+        names = {x.name: self._declare(x) if x.space == "reg" else given for x, given in pairs}
+        moves = [(x, given) for x, given in pairs if x.space == "reg"]
+        self.operations += [
+            Operation(None, f"mov.{x.type}", [names[x.name], given], call.location)
+            for x, given in moves
+            if x in function.parameters
+        ]
         self._callers.append(name)
-        self._add(function.body, ChainMap(dict(zip(formal, actual, strict=True))), after)
+        self._add(function.body, ChainMap(names), returned)
         self._callers.pop()
+        returned.index = len(self.operations)
+        self.operations += [
+            Operation(None, f"mov.{x.type}", [given, names[x.name]], call.location)
+            for x, given in moves
+            if x in function.results
+        ]
         after.index = len(self.operations)
 
     def _operands(self, text: str, names: Names) -> list[Any]:
@@ -113,11 +135,7 @@ class FlatKernel:
         for scope in names.maps:  # A ChainMap's own lookup is several times slower.
             if word in scope:
                 return scope[word]
-        if word in self.text.variables and word not in self._of_module:
-            variable = self._declare(self.text.variables[word])
-            assert isinstance(variable, Variable)
-            self._of_module[word] = variable
-        return self._of_module.get(word, word)
+        return self._declare(self.text.variables[word]) if word in self.text.variables else word
 
 
 def number(word: str) -> int | float:
@@ -125,7 +143,7 @@ def number(word: str) -> int | float:
         return int(word[2:], 16)
     if word[:2] in ("0d", "0D"):
         return struct.unpack(">d", bytes.fromhex(word[2:]))[0]
-    if "." in word:
+    if not word.isdigit() and re.fullmatch(_DECIMAL, word):
         return float(word)
     digits = word.rstrip("U")
     return int(digits, 8 if digits.isdigit() and digits[0] == "0" else 0)

@@ -65,7 +65,7 @@ def registers_in(operand: object) -> list[Register]:
 class Opcode:
     """The parts of a name such as `add.rn.f32`. A part that no decoder takes is lacking."""
 
-    _TYPE = re.compile(r"pred|(bf|tf|[bsuf])(8|16|32|64)(x2)?|e(4m3|5m2)(x2)?")
+    _TYPE = re.compile(r"pred|[bsuf](8|16|32|64)|[suf]16x2|bf16(x2)?|tf32|e(4m3|5m2)(x2)?")
 
     def __init__(self, text: str) -> None:
         self.name, *parts = text.replace("shared::cta", "shared").split(".")

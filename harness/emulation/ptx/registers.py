@@ -30,7 +30,7 @@ class RegisterFile:
         return self._constants[value, is_wide]
 
     def scratch(self, name: object = "_") -> int:
-        """A register of either width, whose value no later instruction reads."""
+        """A register of either width that the kernel does not declare."""
         if name not in self._scratch:
             self._scratch[name] = self._new(is_wide=True)
         return self._scratch[name]
@@ -84,7 +84,7 @@ def _blocks_and_loops(operations: Sequence[Operation]) -> tuple[list[int], list[
     is_target = np.zeros(len(operations), int)
     reach = np.arange(len(operations))  # the last operation that branches back to each
     for index, operation in enumerate(operations):
-        if operation.opcode.startswith("br"):
+        if operation.opcode.startswith(("bra", "brx")):
             given = operation.operands[-1]
             for label in given if isinstance(given, Vector) else [given]:
                 if isinstance(label, Label):

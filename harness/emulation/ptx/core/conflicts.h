@@ -60,7 +60,8 @@ inline void find_conflict_between_blocks(Grid &grid) {
                 [](const Touch &touch) { return touch.site.block; });
 }
 
-// With `TOGETHER`, a block's stores are undone when it ends, and redone when the launch ends.
+// With `TOGETHER`, a block's stores are undone when it ends, and redone when the launch ends
+// or another block waits.
 inline void note_store(Grid &grid, char *address, int size) {
   grid.undoable.push_back({address, size, {}, {}});
   std::memcpy(grid.undoable.back().before, address, size);
@@ -76,4 +77,5 @@ inline void hide_stores(Grid &grid) {
 
 inline void reveal_stores(Grid &grid) {
   for (Store &store : grid.hidden) std::memcpy(store.address, store.after, store.size);
+  grid.hidden.clear(), grid.undoable.clear();
 }

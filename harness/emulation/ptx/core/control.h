@@ -4,6 +4,8 @@
 
 HANDLER(nothing, NoOperands) {}
 HANDLER(warp_barrier, NoOperands) {}  // The scheduler has brought its members together.
+HANDLER(fence, NoOperands) { warp.block->has_fenced = true; }
+HANDLER(sleep_briefly, NoOperands) { warp.poll = Warp::ON_MEMORY; }
 HANDLER(lacking, NoOperands) { stop(warp, LACKING); }
 HANDLER(trap, NoOperands) { stop(warp, TRAPPED); }
 
@@ -69,7 +71,7 @@ inline void arrive_if_all_wait(Warp &warp) {
 }
 
 inline s32 prepare_barrier(Warp &warp, const Meeting &op, u32 lanes) {
-  int lane = __builtin_ctz(lanes), number = warp.reg(op.barrier)[lane] % 16;
+  int lane = __builtin_ctz(lanes), number = warp.reg(op.barrier)[lane] % NAMED_BARRIERS;
   warp.block->barriers[number].expected = warp.reg(op.threads)[lane] / WARP;
   return number;
 }
@@ -92,10 +94,18 @@ HANDLER(barrier_arrive, Meeting) {
   complete_if_all_arrived(*warp.block, number);
 }
 
+// A wgmma is one operation of four warps, so a warp that has waited for it may speak for them all.
+HANDLER(wait_for_warpgroup, Meeting) {
+  s32 number = NAMED_BARRIERS + warp.index / WARPGROUP;
+  warp.block->barriers[number].expected = WARPGROUP;
+  park(warp, lanes, warp.pc + 1, Group::AT_BARRIER, number);
+  arrive_if_all_wait(warp);
+}
+
 // Nobody waits for a thread that has exited.
 HANDLER(exit_lanes, NoOperands) {
   Block &block = *warp.block;
   if ((warp.alive &= ~lanes)) return arrive_if_all_wait(warp);
   if (!(block.live_warps &= ~warp.bit())) return;
-  for (s32 number = 0; number < 16; number++) complete_if_all_arrived(block, number);
+  for (s32 number = 0; number < NAMED_BARRIERS; number++) complete_if_all_arrived(block, number);
 }

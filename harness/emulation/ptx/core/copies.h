@@ -60,6 +60,20 @@ inline void complete_if_due(Warp &warp, Mbarrier &barrier) {
   barrier.landing.clear();
 }
 
+// Nobody will wait for its copies any more, so they must not stay in flight.
+inline void abandon(Block &block, const Mbarrier &barrier, Time time) {
+  land(block, barrier.landing, time);
+  land(block, barrier.landed, time);
+}
+
+inline void require_shared(Warp &warp, Access access, u32 address, u64 size, u32 alignment) {
+  u32 available = launch_of(warp).shared_bytes, offset = address - SHARED_START;
+  if (address % alignment) stop(warp, MISALIGNED, access, SHARED, address, alignment);
+  if (offset + size > available)
+    stop(warp, OUTSIDE, access, SHARED, offset < available ? s32(available) : s32(offset),
+         available);
+}
+
 struct MbarrierUse {
   Address address;
   Register count, bytes, result;
@@ -70,7 +84,10 @@ HANDLER(mbarrier_init, MbarrierUse) {
   Addresses addresses = op.address.of(warp);
   FOR_EACH(lane, lanes) {
     s32 count = warp.reg(op.count)[lane];
-    warp.block->mbarriers[addresses[lane]] = {count, count};
+    require_shared(warp, STORE, addresses[lane], 8, 8);
+    Mbarrier &barrier = warp.block->mbarriers[addresses[lane]];
+    abandon(*warp.block, barrier, warp.block->start);
+    barrier = {count, count};
   }
 }
 
@@ -140,11 +157,14 @@ struct BulkCopy {
 HANDLER(copy_bulk, BulkCopy) {
   Addresses targets = op.target.of(warp), sources = op.source.of(warp);
   FOR_EACH(lane, op.is_for_the_warp ? lanes & -lanes : lanes) {
-    std::vector<char> bytes(warp.reg(op.size)[lane]);
-    move_chunks(warp, LOAD, op.source.space, sources[lane], bytes.data(), bytes.size());
+    u32 size = warp.reg(op.size)[lane];
+    if (op.target.space == SHARED) require_shared(warp, STORE, targets[lane], size, 16);
+    else require_shared(warp, LOAD, sources[lane], size, 16);
+    std::vector<char> bytes(size);
+    move_chunks(warp, LOAD, op.source.space, sources[lane], bytes.data(), size);
     if (op.target.space == SHARED)
       deliver(warp, targets[lane], bytes, op.mbarrier.of(warp)[lane], 16);
     else
-      move_chunks(warp, STORE, GLOBAL, targets[lane], bytes.data(), bytes.size());
+      move_chunks(warp, STORE, GLOBAL, targets[lane], bytes.data(), size);
   }
 }

@@ -55,6 +55,10 @@ inline void require_write_is_over(const Warp &warp, u32 cell, Access access) {
                  was_atomic ? ATOMIC : STORE);
 }
 
+inline bool is_written(const Block &block, u32 cell) {
+  return block.cells.written[cell] >= block.start;
+}
+
 inline void note_unwritten(const Warp &warp, Access access, u32 cell) {
   Launch &launch = launch_of(warp);
   if (!launch.unwritten.event)
@@ -87,14 +91,12 @@ template <int COUNT> void check_reads(const Warp &warp, const u64 *addresses, u3
 
 inline void check_write(const Warp &warp, u32 cell, Access access, bool changes, Time stamp) {
   Cells &cells = warp.block->cells;
-  bool is_written = cells.written[cell] >= warp.block->start;
-  bool is_recent = is_written && cells.written[cell] > warp.ordered;
+  bool is_recent = cells.written[cell] > warp.ordered;
   bool was_atomic = cells.write_instruction[cell] & Cells::BY_ATOMIC;
-  if (is_written && !changes) {
+  if (is_written(*warp.block, cell) && !changes) {
     if (is_recent && !was_atomic) cells.writers[cell] |= warp.bit();
     return;
   }
-  if (!is_written && access == ATOMIC) note_unwritten(warp, ATOMIC, cell);
   if (is_recent) require_write_is_over(warp, cell, access);
   if (u32 readers = unordered(warp, cells.readers[cell], cells.read[cell]))
     stop_at_race(warp, SHARED_RACE, access, cell, readers, cells.read_instruction[cell], LOAD);

@@ -61,6 +61,8 @@ struct Warp {
   u32 bit() const { return 1u << index; }
 };
 
+constexpr int NAMED_BARRIERS = 16, WARPGROUP = 4;
+
 struct Barrier {
   u32 waiting, arrived, expected;  // a mask of warps, and two counts. 0 expects every live warp.
   u32 votes, voters;               // of `bar.red`
@@ -79,11 +81,12 @@ struct Grid;
 struct Block {
   Grid *grid;
   u32 number, live_warps;
+  bool has_fenced;  // From then on, even a relaxed atomic may tell other warps of earlier stores.
   std::vector<Warp> warps;
   std::vector<char> registers, local, shared;
   Cells cells;
   Time time, start;  // A block reuses its predecessor's cells, whose stamps are before `start`.
-  std::array<Barrier, 16> barriers;
+  std::array<Barrier, NAMED_BARRIERS + WARP / WARPGROUP> barriers;  // then one for each warpgroup
   std::map<u32, Mbarrier> mbarriers;
   std::vector<Touch> touches;  // since its warps last synchronised
 };
@@ -101,6 +104,7 @@ struct Grid {
   std::vector<Region *> tolerated;  // by instruction: where it may load from the whole allocation
   std::vector<Touch> touches;
   std::vector<Store> undoable, hidden;  // for `TOGETHER`
+  u64 unchanged_by_atomics;             // bytes, of those that the regions count as stored
 };
 
 inline Launch &launch_of(const Warp &warp) { return warp.block->grid->launch; }

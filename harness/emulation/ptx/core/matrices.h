@@ -48,10 +48,11 @@ void unpack_a(const Warp &warp, Element type, const Register *regs, int count, i
 }
 
 // D = A·B + C, for 8 rows and 8 columns. Each lane has two adjacent sums of one row, in one
-// register if they are float16, and otherwise in two.
+// register if they are float16, and otherwise in two. C's are at the offsets `c` from `addends`.
 template <class Real>
 void multiply_tile(Warp &warp, const Real (*a)[DEEPEST], const Real *b, int b_stride, int depth,
-                   Element type, const Register *c, const Register *d, bool saturates) {
+                   Element type, const char *addends, const Register *c, const Register *d,
+                   bool saturates) {
   Real sums[8][8] = {};
   for (int k = 0; k < depth; k++)
     for (int row = 0; row < 8; row++)
@@ -61,18 +62,19 @@ void multiply_tile(Warp &warp, const Real (*a)[DEEPEST], const Real *b, int b_st
   for (int half : {0, 1}) {
     if (type == OF_F16) {
       FOR_LANES(lane) {
-        u32 addend = warp.reg(*c)[lane] >> 16 * half, &both = warp.reg(*d)[lane];
+        u32 addend = ((const u32 *)(addends + *c))[lane] >> 16 * half, &both = warp.reg(*d)[lane];
         u32 sum = write_f16(read_f16(addend) + pairs[2 * lane + half]);
         both = (both & 0xffff0000 >> 16 * half) | sum << 16 * half;
       }
     } else if (type == OF_S32) {
       FOR_LANES(lane) {
-        s64 sum = warp.reg<s32>(c[half])[lane] + s64(pairs[2 * lane + half]);
+        s64 sum = ((const s32 *)(addends + c[half]))[lane] + s64(pairs[2 * lane + half]);
         warp.reg(d[half])[lane] = saturates ? CLAMP(sum, INT32_MIN, INT32_MAX) : sum;
       }
     } else {
       Real results[WARP];
-      FOR_LANES(lane) results[lane] = warp.reg<Real>(c[half])[lane] + pairs[2 * lane + half];
+      std::memcpy(results, addends + c[half], sizeof results);
+      FOR_LANES(lane) results[lane] += pairs[2 * lane + half];
       std::memcpy(warp.reg(d[half]), results, sizeof results);
     }
   }
@@ -91,8 +93,15 @@ template <class Real> void multiply(Warp &warp, const Mma &op) {
     unpack<Real>(warp, op.b_type, op.b[n], [&](int column, int k, int depth, Real value) {
       b[n * depth + k][column] = value;
     });
+  Real addends[4][WARP];  // a copy, since any of D's registers may be any of C's
+  Register c[4];
+  for (int n = 0; n < 4; n++) {
+    std::memcpy(addends[n], warp.reg(op.c[n]), sizeof addends[n]);
+    c[n] = n * sizeof addends[n];
+  }
   for (int row = 0, n = 0; row < op.rows; row += 8, n += op.d_type == OF_F16 ? 1 : 2)
-    multiply_tile(warp, a + row, b[0], 8, op.depth, op.d_type, op.c + n, op.d + n, op.saturates);
+    multiply_tile(warp, a + row, b[0], 8, op.depth, op.d_type, (const char *)addends, c + n,
+                  op.d + n, op.saturates);
 }
 
 HANDLER(mma, Mma) { op.d_type == OF_F64 ? multiply<f64>(warp, op) : multiply<f32>(warp, op); }
@@ -142,16 +151,16 @@ struct Wgmma {
 HANDLER(wgmma, Wgmma) {
   f32 a[16][DEEPEST], b[DEEPEST * 256];
   int depth = 32 / bytes_of(op.a_type), columns = op.columns;
-  int per_tile = op.d_type == OF_F16 ? 1 : 2;
+  int per_tile = op.d_type == OF_F16 ? 1 : 2, first_row = warp.index % WARPGROUP * 16;
   if (op.a_is_in_registers) unpack_a(warp, op.a_type, op.a, 4, 16, a);
   else
-    read_tile(warp, *warp.reg<u64>(op.a[0]), op.a_type, op.transposes_a, warp.index % 4 * 16, 16,
+    read_tile(warp, *warp.reg<u64>(op.a[0]), op.a_type, op.transposes_a, first_row, 16,
               [&](int row, int k, f32 value) { a[row][k] = value; });
   read_tile(warp, *warp.reg<u64>(op.b), op.b_type, op.transposes_b, 0, columns,
             [&](int column, int k, f32 value) { b[k * columns + column] = op.sign * value; });
   const Register zeros[] = {op.zero, op.zero}, *d = op.d;
   for (int column = 0; column < columns; column += 8)
     for (int row = 0; row < 16; row += 8, d += per_tile)
-      multiply_tile(warp, a + row, b + column, columns, depth, op.d_type,
+      multiply_tile(warp, a + row, b + column, columns, depth, op.d_type, warp.registers,
                     *warp.reg(op.accumulates) ? d : zeros, d, op.saturates);
 }

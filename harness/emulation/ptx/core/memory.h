@@ -146,6 +146,10 @@ void in_shared(Warp &warp, const Request &request, Use use) {
     warp.poll = Warp::ON_MEMORY;
     return;
   }
+  if (ACCESS == ATOMIC)
+    FOR_EACH(lane, lanes)
+      if (u32 cell = cell_at(*warp.block, addresses[lane]); !is_written(*warp.block, cell))
+        note_unwritten(warp, ATOMIC, cell);
   Time stamp = manner == ASYNC_COPY || manner == BULK_COPY ? NOT_YET : warp.block->time;
   Access as = manner == ORDERED ? ATOMIC : ACCESS;
   with_constant(SIZE >> __builtin_ctz(launch.granule), [&](auto cells) {

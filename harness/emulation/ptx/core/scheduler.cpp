@@ -5,12 +5,14 @@
 #include <climits>
 
 #include "control.h"
+#include "deadlocks.h"
 #include "matrices.h"
 #include "tensor_maps.h"
 #include "transfers.h"
 
 // A block that has polled for this many rounds may be waiting for a block that has not started.
 constexpr int ROUNDS_BEFORE_GIVING_WAY = 16;
+constexpr int ROUNDS_BETWEEN_FINGERPRINTS = 16;  // while nothing seems to happen
 
 static u32 guarded(const Warp &warp, const Instruction &instruction, u32 lanes) {
   if (instruction.guard == NONE) return lanes;
@@ -97,25 +99,11 @@ static void run_warp(Warp &warp) {
   }
 }
 
-// Lanes at two different shuffles may be each other's partners, which is legal but not emulated.
-[[noreturn]] static void stop_stuck(Block &block) {
-  Warp *stuck = nullptr;
-  for (Warp &warp : block.warps) {
-    int converging = 0;
-    for (Group &group : warp.groups)
-      if (!stuck || group.state != Group::AT_BARRIER) {
-        stuck = &warp, converging += group.state == Group::CONVERGING;
-        warp.pc = group.pc - (group.state == Group::AT_BARRIER);
-      }
-    if (converging > 1) stop(warp, LACKING);
-  }
-  stop(*stuck, STUCK);
-}
-
 // Returns whether the block has ended. If not, it is polling for something.
 static bool run_block(Block &block) {
   bool is_reversed = block.grid->launch.order == REVERSE;
-  for (int polls = 0, idle = 0; block.live_warps;) {
+  Cycle cycle;
+  for (u64 polls = 0, idle = 0; block.live_warps;) {
     Time time = block.time;
     Warp::Poll poll = Warp::NO_POLL;
     for (size_t n = 0; n < block.warps.size(); n++) {
@@ -125,8 +113,13 @@ static bool run_block(Block &block) {
         if (group.state == Group::YIELDED) poll = std::max(poll, warp.poll);
     }
     idle = block.time == time && poll != Warp::ON_MEMORY ? idle + 1 : 0;
-    if (block.live_warps && idle > ROUNDS_BEFORE_GIVING_WAY) stop_stuck(block);
-    if (poll == Warp::ON_MEMORY && ++polls > ROUNDS_BEFORE_GIVING_WAY) return false;
+    if (!idle) cycle = {};
+    else if (idle % ROUNDS_BETWEEN_FINGERPRINTS == 0 && cycle.is_closed_by(fingerprint(block)))
+      stop_stuck(block);
+    if (poll == Warp::ON_MEMORY && ++polls > ROUNDS_BEFORE_GIVING_WAY) {
+      reveal_stores(*block.grid);  // It may be waiting for one of them.
+      return false;
+    }
   }
   advance_time(block);
   hide_stores(*block.grid);
@@ -173,7 +166,8 @@ static void start_block(Block &block, u32 number) {
   u32 threads = launch.block[0] * launch.block[1] * launch.block[2];
   block.number = number, block.live_warps = first_lanes(block.warps.size());
   block.start = block.time + 1, block.time += 2;
-  block.barriers = {}, block.mbarriers.clear();
+  for (auto &[address, barrier] : block.mbarriers) abandon(block, barrier, 0);
+  block.barriers = {}, block.mbarriers.clear(), block.has_fenced = false;
   block.shared.assign(launch.shared_bytes, launch.garbage);
   std::fill(block.local.begin(), block.local.end(), launch.garbage);
   for (Warp &warp : block.warps) {
@@ -195,12 +189,15 @@ static void run_grid(Grid &grid) {
   u32 blocks = launch.grid[0] * launch.grid[1] * launch.grid[2];
   std::vector<std::unique_ptr<Block>> waiting;
   std::unique_ptr<Block> next;
-  for (u32 started = 0; started < blocks || !waiting.empty();) {
+  Cycle cycle;
+  for (u32 started = 0, rounds = 0; started < blocks || !waiting.empty();) {
     if (started < blocks && waiting.size() < launch.most_resident) {
       if (!next) next = new_block(grid);
       start_block(*next, launch.order == REVERSE ? blocks - 1 - started : started);
       started++;
       if (!run_block(*next)) waiting.push_back(std::move(next)), launch.blocks_synchronize = true;
+    } else if (++rounds % ROUNDS_BETWEEN_FINGERPRINTS == 0) {
+      if (cycle.is_closed_by(fingerprint(grid, waiting))) stop_stuck(*waiting.front());
     }
     auto ends = [](auto &block) { return run_block(*block); };
     waiting.erase(std::remove_if(waiting.begin(), waiting.end(), ends), waiting.end());

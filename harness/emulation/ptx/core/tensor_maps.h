@@ -15,7 +15,8 @@ struct alignas(16) TensorMap {
 
   bool is_emulated() const {
     bool is_dense = std::count(element_stride, element_stride + rank + 1, 1) == rank + 1;
-    return elemtype <= 12 && !interleave_layout && is_dense && swizzle_mode <= 3 &&
+    bool is_small = *std::max_element(box_dim, box_dim + rank + 1) <= 256;
+    return is_small && elemtype <= 12 && !interleave_layout && is_dense && swizzle_mode <= 3 &&
            (!swizzle_mode || box_dim[0] * itemsize() == s32(swizzle()));
   }
 };
@@ -54,7 +55,8 @@ HANDLER(copy_box, BoxCopy) {
     TensorMap map;
     move_chunks(warp, LOAD, GENERIC, op.map.of(warp)[lane], (char *)&map, sizeof map);
     if (map.rank + 1 != op.rank || !map.is_emulated()) stop(warp, LACKING);
-    s32 corner[5], size = map.itemsize();
+    s32 corner[5];
+    s64 size = map.itemsize();
     u32 shared = op.shared.of(warp)[lane];
     u64 row_starts = map.global_address | s64(warp.reg<s32>(op.corner[0])[lane]) * size;
     for (int axis = 0; axis < op.rank; axis++) {
@@ -64,6 +66,7 @@ HANDLER(copy_box, BoxCopy) {
     Access access = op.is_load ? LOAD : STORE;
     if (row_starts % 16)
       stop(warp, MISALIGNED, access, GLOBAL, map.global_address | row_starts % 16, 16);
+    require_shared(warp, op.is_load ? STORE : LOAD, shared, size, 128);
     std::vector<char> box(size, map.fill_mode ? 0xff : 0);
     if (!op.is_load)
       move_chunks(warp, LOAD, SHARED, shared, box.data(), size, BY_UNIT, map.swizzle());

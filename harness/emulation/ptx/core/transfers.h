@@ -84,7 +84,8 @@ HANDLER(atomic, Atomic) {
   int width = std::max(op.size, 4);
   Addresses addresses = op.address.of(warp);
   bool changes = false;
-  Request request = {op.address.space, addresses, lanes, op.size * op.count, op.manner};
+  Manner manner = warp.block->has_fenced ? ORDERED : op.manner;
+  Request request = {op.address.space, addresses, lanes, op.size * op.count, manner};
   update(warp, request, [&](int lane, char *bytes) {
     for (int part = 0; part < op.count; part++, bytes += op.size) {
       auto &[updated, old, b, c, result] = op.parts[part];
@@ -101,6 +102,8 @@ HANDLER(atomic, Atomic) {
   bool is_global =
       op.address.space != SHARED && space_of(addresses[__builtin_ctz(lanes)]) == GLOBAL;
   if (op.is_lock && is_global) launch_of(warp).blocks_synchronize = true;
+  if (is_global && !changes)
+    warp.block->grid->unchanged_by_atomics += __builtin_popcount(lanes) * request.size;
 }
 
 // ldmatrix and stmatrix. Each of eight lanes points to a row of eight 16-bit elements, and each

@@ -1,7 +1,7 @@
 """Shuffles, votes and reductions within a warp. The last input is the mask of member lanes."""
 
 from harness.emulation.ptx.lanes import Formula
-from harness.emulation.ptx.operands import Opcode
+from harness.emulation.ptx.operands import Lacking, Opcode
 
 # The lane to read, and whether it is in range. `c` has the segments' mask and their last lane.
 _SOURCES = {
@@ -54,6 +54,8 @@ def match(opcode: Opcode, results: int) -> Formula:
 
 def redux(opcode: Opcode, results: int) -> Formula:
     type_, step = opcode.type, _REDUCTIONS[opcode.need(*_REDUCTIONS)]
+    if type_ == "f32":
+        raise Lacking
     code = (
         "u32 members = b & lanes; if (members && members != reduced) {"
         " total = A[__builtin_ctz(members)], reduced = members;"

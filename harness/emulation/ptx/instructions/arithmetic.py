@@ -18,6 +18,11 @@ _INTEGER = {
     "mad.lo": ("T T T T", "d = a * b + c"),
     "mad.hi": ("T T T T", "d = ((W)a * b >> BITS) + c"),
     "mad.wide": ("W T T W", "d = (W)a * b + c"),
+    "mad.hi.sat": ("T T T T", "d = CLAMP(((W)a * b >> BITS) + c, INT32_MIN, INT32_MAX)"),
+    "mul24.lo": ("T T T", "d = (W)(a << 8 >> 8) * (b << 8 >> 8)"),
+    "mul24.hi": ("T T T", "d = (W)(a << 8 >> 8) * (b << 8 >> 8) >> 16"),
+    "mad24.lo": ("T T T T", "d = (W)(a << 8 >> 8) * (b << 8 >> 8) + c"),
+    "mad24.hi": ("T T T T", "d = ((W)(a << 8 >> 8) * (b << 8 >> 8) >> 16) + c"),
     "sad": ("T T T T", "d = c + (a < b ? b - a : a - b)"),
     # Division by zero is unspecified, and must not stop the host.
     "div": ("T T T", "d = b == 0 ? -1 : b < 0 && b == -1 ? -a : a / b"),
@@ -65,6 +70,8 @@ _INTEGER = {
     ),
     "bmsk.wrap": ("T u32 u32", "d = ((1ull << b % 32) - 1) << a % 32"),
     "bmsk.clamp": ("T u32 u32", "d = ((1ull << MIN(b, 32)) - 1) << MIN(a, 32)"),
+    "szext.wrap": ("T T u32", "d = b % 32 ? a << -b % 32 >> -b % 32 : 0"),
+    "szext.clamp": ("T T u32", "d = b >= 32 ? a : b ? a << (32 - b) >> (32 - b) : 0"),
     "prmt": (
         "T T T T",
         'd = 0; _Pragma("GCC unroll 4") for (int n = 0; n < 4; n++) {'
@@ -186,6 +193,28 @@ def dp4a(opcode: Opcode) -> Formula:
     a, b = (f"{type_[0]}8" for type_ in opcode.types)
     products = " + ".join(f"({a})(a >> {n}) * ({b})(b >> {n})" for n in range(0, 32, 8))
     return Formula(("b32",), ("b32",) * 3, f"d = c + {products}")
+
+
+def dp2a(opcode: Opcode) -> Formula:
+    a, b = (f"{type_[0]}{bits}" for type_, bits in zip(opcode.types, (16, 8), strict=True))
+    start = 16 * (opcode.need("lo", "hi") == "hi")
+    code = f"d = c + ({a})a * ({b})(b >> {start}) + ({a})(a >> 16) * ({b})(b >> {start + 8})"
+    return Formula(("b32",), ("b32",) * 3, code)
+
+
+def with_carry(opcode: Opcode) -> Formula:
+    """The flag is a further result and a further input, whether or not it is used."""
+    type_, bits, name = opcode.type, bits_of(opcode.type), opcode.name.removesuffix("c")
+    first, second, flag, sign = "a", "b", "c", "-" if name == "sub" else "+"
+    if name == "mad":
+        shift = bits * (opcode.need("lo", "hi") == "hi")
+        first, second, flag = f"(({type_[0]}128)a * b >> {shift})", "c", "e"
+    taken = flag if opcode.name.endswith("c") else 0
+    code = (
+        f"u128 total = (u128)(u{bits}){first} {sign} (u{bits}){second} {sign} {taken};"
+        f" d = total, p = {f'total >> {bits} & 1' if opcode.take('cc') else flag}"
+    )
+    return Formula((type_, "pred"), (type_,) * INPUTS.index(flag) + ("pred",), code)
 
 
 def selp(opcode: Opcode) -> Formula:

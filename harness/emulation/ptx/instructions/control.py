@@ -7,8 +7,8 @@ from harness.emulation.ptx.operands import Lacking, Negated, Opcode
 
 # Instructions run one at a time, in order, and with no caches.
 _NEEDLESS = (
-    *("fence", "membar", "prefetch", "prefetchu", "createpolicy", "applypriority"),
-    *("nanosleep", "griddepcontrol", "setmaxnreg", "pmevent"),
+    *("prefetch", "prefetchu", "createpolicy", "applypriority"),
+    *("griddepcontrol", "setmaxnreg", "pmevent"),
 )
 _REDUCTIONS = ("", "popc", "and", "or")
 
@@ -16,6 +16,16 @@ _REDUCTIONS = ("", "popc", "and", "or")
 def nothing(encode: Encoder, opcode: Opcode, operands: list[Any]) -> Decoded:
     opcode.ignore(".*")
     return Decoded("nothing")
+
+
+def fence(encode: Encoder, opcode: Opcode, operands: list[Any]) -> Decoded:
+    orders_threads = not opcode.take("proxy", "mbarrier_init")
+    opcode.ignore(".*")
+    return Decoded("fence" if orders_threads else "nothing")
+
+
+def nanosleep(encode: Encoder, opcode: Opcode, operands: list[Any]) -> Decoded:
+    return Decoded("sleep_briefly")
 
 
 def branch(encode: Encoder, opcode: Opcode, operands: list[Any]) -> Decoded:
@@ -57,6 +67,8 @@ DECODERS = {
     **dict.fromkeys(_NEEDLESS, nothing),
     **dict.fromkeys(["ret", "exit", "trap"], end),
     **dict.fromkeys(["bar", "barrier"], barrier),
+    **dict.fromkeys(["fence", "membar"], fence),
+    "nanosleep": nanosleep,
     "bra": branch,
     "brx": branch_by_table,
 }

@@ -87,4 +87,6 @@ def cvta(opcode: Opcode) -> Formula:
 
 
 def isspacep(opcode: Opcode) -> Formula:
+    if opcode.take("const"):  # Constants are in global memory here.
+        raise Lacking
     return Formula(("pred",), ("u64",), f"d = a >> {SPACE_SHIFT} == {_window(opcode)}")

@@ -75,6 +75,7 @@ def mbarrier(encode: Encoder, opcode: Opcode, operands: list[Any]) -> Decoded:
         result, address, phase, *_ = operands
         by_parity = bool(opcode.take("parity"))
         return _on_mbarrier("mbarrier_test", encode, opcode, address, phase, 0, result, by_parity)
+    opcode.ignore("noComplete")  # It is the kernel's promise, and changes nothing.
     arrives, expects = opcode.take("arrive"), opcode.take("expect_tx")
     if not (arrives or expects):
         raise Lacking

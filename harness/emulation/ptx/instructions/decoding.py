@@ -58,7 +58,7 @@ class Encoder:
         if isinstance(value, Variable):
             value = value.address
         elif isinstance(value, float):
-            code = {"f32": "<f", "f16": "<e"}.get(type_, "<d")
+            code = {16: "<e", 32: "<f"}.get(bits_of(type_), "<d")
             value = int.from_bytes(struct.pack(code, value), "little")
         elif type_ == "pred" and isinstance(value, int):
             value &= 1

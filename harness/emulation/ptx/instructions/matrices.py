@@ -3,11 +3,11 @@
 import re
 from typing import Any
 
-from harness.emulation.ptx.instructions.control import nothing
 from harness.emulation.ptx.instructions.decoding import Decoded, Encoder, parts_of
 from harness.emulation.ptx.operands import Lacking, Opcode, Vector
 
 _ELEMENTS = ("f16", "bf16", "tf32", "e4m3", "e5m2", "s8", "u8", "f32", "s32", "f64")
+_EMPTY_MEETING = [0] * 6  # as core/control.h has it, with no reduction
 
 
 def _shape_and_types(opcode: Opcode) -> tuple[list[int], list[int]]:
@@ -37,14 +37,20 @@ def mma(encode: Encoder, opcode: Opcode, operands: list[Any]) -> Decoded:
 
 
 def wgmma(encode: Encoder, opcode: Opcode, operands: list[Any]) -> Decoded:
-    """The product is ready at once, so there is nothing to fence or to wait for."""
-    if not opcode.take("mma_async"):
-        return nothing(encode, opcode, operands)
+    """The product is ready at once, so a warp waits only for the rest of its warpgroup."""
+    opcode.ignore("sync", "aligned")
+    kind = opcode.need("mma_async", "wait_group", "fence", "commit_group")
+    if kind == "wait_group":
+        return Decoded("wait_for_warpgroup", _EMPTY_MEETING, moves_lanes=True)
+    if kind != "mma_async":
+        return Decoded("nothing")
     (_, columns, _), types = _shape_and_types(opcode)
+    saturates = bool(opcode.take("satfinite"))
+    opcode.finish()  # A sparse one has other operands.
     d, a, b, accumulates, *settings = operands
     sign_a, sign_b, *transposes = settings or (1, 1)
     is_in_registers = isinstance(a, Vector)
-    fields = [*types, columns, bool(opcode.take("satfinite")), sign_a * sign_b]
+    fields = [*types, columns, saturates, sign_a * sign_b]
     fields += [*[0, 0, *transposes][-2:], is_in_registers]
     fields += _padded(encode, a, 4, "b32" if is_in_registers else "b64")
     fields += [encode.register(b, "b64"), encode.register(accumulates, "pred"), encode.zero]

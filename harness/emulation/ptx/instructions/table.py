@@ -15,7 +15,7 @@ from harness.emulation.ptx.instructions import (
 )
 from harness.emulation.ptx.instructions.decoding import Decoded, Encoder, parts_of
 from harness.emulation.ptx.lanes import Formula
-from harness.emulation.ptx.operands import Lacking, Opcode, Operation
+from harness.emulation.ptx.operands import Lacking, Opcode, Operation, Register
 
 DECODERS: dict[str, Callable[[Encoder, Opcode, list[Any]], Decoded]] = {
     **control.DECODERS,
@@ -28,6 +28,7 @@ FORMULAS: dict[str, Callable[[Opcode], Formula]] = {
     "copysign": arithmetic.copysign,
     "testp": arithmetic.testp,
     "dp4a": arithmetic.dp4a,
+    "dp2a": arithmetic.dp2a,
     "selp": arithmetic.selp,
     "slct": arithmetic.slct,
     "set": arithmetic.set_,
@@ -36,6 +37,8 @@ FORMULAS: dict[str, Callable[[Opcode], Formula]] = {
     "isspacep": conversions.isspacep,
     "activemask": lambda opcode: Formula(("b32",), (), "d = lanes"),
 }
+_WITH_CARRY = ("addc", "subc", "madc")
+NAMES = {*DECODERS, *FORMULAS, *across_lanes.FORMULAS, *_WITH_CARRY, "mov", "setp"}
 
 
 def decode(encode: Encoder, operation: Operation) -> Decoded:
@@ -52,6 +55,9 @@ def _decode(encode: Encoder, text: str, operands: list[Any]) -> Decoded:
         opcode.finish()
         return decoded
     formula = _formula(text, *(len(parts_of(each)) for each in operands[:2]))
+    if _uses_carry(text):
+        flag = Register(1, encode.registers.scratch("carry"))
+        operands = [operands[0], flag, *operands[1:], flag]
     # With its lanes known, a shuffle is a few of the host's own.
     decoded = encode.apply(formula, operands, slice(-3, -1) if name == "shfl" else slice(0))
     if name in across_lanes.FORMULAS:
@@ -59,18 +65,24 @@ def _decode(encode: Encoder, text: str, operands: list[Any]) -> Decoded:
     return decoded
 
 
+def _uses_carry(text: str) -> bool:
+    return text.startswith(_WITH_CARRY) or ".cc." in text
+
+
 @cache
 def _formula(text: str, results: int = 1, sources: int = 1) -> Formula:
     opcode = Opcode(text)
-    if opcode.name in across_lanes.FORMULAS and opcode.need("sync"):
+    if opcode.name not in NAMES:
+        raise Lacking
+    if _uses_carry(text):
+        formula = arithmetic.with_carry(opcode)
+    elif opcode.name in across_lanes.FORMULAS and opcode.need("sync"):
         formula = across_lanes.FORMULAS[opcode.name](opcode, results)
     elif opcode.name == "mov":
         formula = arithmetic.move(opcode.type, results, sources)
     elif opcode.name == "setp":
         formula = arithmetic.setp(opcode, results)
-    elif opcode.name in FORMULAS:
-        formula = FORMULAS[opcode.name](opcode)
     else:
-        raise Lacking
+        formula = FORMULAS[opcode.name](opcode)
     opcode.finish()
     return formula
