@@ -5,7 +5,7 @@ The file exports them with tvm-ffi, as FlashInfer's and SGLang's do.
 
 import ctypes
 import importlib.util
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -57,14 +57,19 @@ def build_module(files: Sequence[Path], flags: Sequence[str], version: object) -
 
 def backend_of(file: Path) -> Backend:
     """For `--backend FILE.cu`. Each function that has an operation's name implements it."""
-    module, backend = load_cuda(file), Backend(file.stem, platforms={"cuda"})
-    for name in filter(lambda name: hasattr(module, name), OPS):
-        backend.implements(name)(_with_keywords_last(getattr(module, name)))
-    if not backend.implementations:
+    module = load_cuda(file)
+    if not (functions := {name: getattr(module, name) for name in OPS if hasattr(module, name)}):
         raise BadInput(
             "it exports no operation. Add TVM_FFI_DLL_EXPORT_TYPED_FUNC(OPERATION, function), "
             "with a name from `harness list`."
         )
+    return implementing(file.stem, functions)
+
+
+def implementing(name: str, functions: Mapping[str, Callable[..., Any]]) -> Backend:
+    backend = Backend(name, platforms={"cuda"})
+    for op, function in functions.items():
+        backend.implements(op)(_with_keywords_last(function))
     return backend
 
 

@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import BrokenExecutor
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from textwrap import indent
 from typing import Annotated
@@ -30,6 +29,9 @@ def faults(
     engines: Annotated[
         bool, typer.Option("--engines", help="Those in vLLM's and SGLang's own source instead.")
     ] = False,
+    compiled: Annotated[
+        bool, typer.Option("--compiled", help="Those that only compiled code shows instead.")
+    ] = False,
     every_check: Annotated[
         bool, typer.Option("--every-check", help="Not just the one meant for each. It is slow.")
     ] = False,
@@ -40,19 +42,24 @@ def faults(
     """Run the checks on backends that are wrong on purpose, and print which caught which."""
     # Imported late, so that `harness --help` starts without torch.
     from harness.core.platform import choose
+    from harness.faults import COMPILED
     from harness.faults.detection import IN_ENGINES, PLANTED
     from harness.judging.provenance import describe_run
 
-    reports = {name: fault.reports for name, fault in (PLANTED | IN_ENGINES).items()}
+    reports = {name: fault.reports for name, fault in (PLANTED | IN_ENGINES | COMPILED).items()}
     try:
         for name in names or []:
             require_one_of(reports, name, "planted fault")
-        asked = dict.fromkeys(names or (IN_ENGINES if engines else PLANTED))
+        asked = dict.fromkeys(names or [*IN_ENGINES] * engines + [*COMPILED] * compiled or PLANTED)
         chosen = [name for name in asked if reports[name] or not public]
         if not chosen:
             raise BadInput("none of those faults stands for a public bug. Drop --public.")
-        found = []
-        with run_file(results, describe_run(choose("rocm", None, emulate=True), seed)) as writer:
+        platform, found = choose("rocm", None, emulate=True), []
+        if any(name in COMPILED for name in chosen):
+            if not all(name in COMPILED for name in chosen):
+                raise BadInput("the faults in compiled code need a run of their own.")
+            platform = choose("cuda", None, emulate=True).as_compiled()
+        with run_file(results, describe_run(platform, seed)) as writer:
             for result in _tried(chosen, seed, every_check, workers):
                 writer.add(result)
                 found.append(result)
@@ -82,10 +89,10 @@ def _tried(
     try:
         # One thread each, since the workers already fill the cores.
         with process_pool(count, OMP_NUM_THREADS="1") as pool:
-            tried = pool.map(partial(try_fault, seed=seed, every_check=every_check), names)
+            tried = [pool.submit(try_fault, name, seed, every_check) for name in names]
             with progress_bar("Planted faults", len(names)) as advance:
-                for results in tried:
-                    yield from results
+                for each in tried:
+                    yield from each.result()
                     advance()
     except BrokenExecutor:
         raise BadInput("a worker was killed, perhaps for lack of memory. Lower -n.") from None

@@ -4,6 +4,7 @@ Work runs at once and in order, so streams and events have nothing to do. This i
 that runs nothing but the engine, and is never undone.
 """
 
+import math
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -32,6 +33,9 @@ class ImmediateStream(AbstractContextManager["ImmediateStream"]):
 
     def record_event(self, event: object = None) -> Self:
         return self
+
+    def elapsed_time(self, other: object) -> float:
+        return math.nan
 
     def query(self) -> bool:
         return True

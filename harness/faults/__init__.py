@@ -11,6 +11,7 @@ from harness.faults import (
     attention,
     caches,
     combined,
+    compiled,
     hyper_routing,
     kda,
     model,
@@ -27,10 +28,11 @@ _FAMILIES = (
     *(sampling, model, acceptance, combined, promises),
 )
 FAULTS = {fault.name: fault for family in _FAMILIES for fault in family.FAULTS}
+COMPILED = {fault.name: fault for fault in compiled.FAULTS}
 
 
 def __getattr__(name: str) -> "Backend":
     if name.startswith("__"):
         raise AttributeError(name)
-    require_one_of(FAULTS, name, "planted fault")
-    return FAULTS[name].backend()
+    require_one_of(FAULTS | COMPILED, name, "planted fault")
+    return (FAULTS | COMPILED)[name].backend()

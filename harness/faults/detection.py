@@ -1,4 +1,4 @@
-"""Try the checks on one planted fault, at `quick`, on emulated gfx942."""
+"""Try the checks on one planted fault, at `quick`, on emulated gfx942 or else sm_90."""
 
 import importlib.util
 import inspect
@@ -18,7 +18,7 @@ from harness.core.errors import BadInput
 from harness.core.suites import PROJECT
 from harness.engines.serving.cases import SERVER
 from harness.engines.serving.process import stop_engines
-from harness.faults import FAULTS
+from harness.faults import COMPILED, FAULTS
 from harness.faults.baseline import assert_close, usual_inputs
 from harness.faults.engine_fault import EngineFault
 from harness.faults.fault import Fault, LoaderFault
@@ -47,19 +47,21 @@ _ORDER = [Status.ERROR, Status.FAIL, Status.PASS, Status.INCONCLUSIVE, Status.UN
 def try_fault(
     name: str, seed: int, every_check: bool = False, baseline: bool = True
 ) -> list[Result]:
-    """A result for each check, which is a failure if the check caught the fault."""
+    """A result for each check, which is a failure if the check caught the fault.
+
+    A process has one interpreter for Triton, so it cannot try both `COMPILED` and other faults.
+    """
     if name in IN_ENGINES:
         return [_in_an_engine(IN_ENGINES[name], seed)]
-    fault = PLANTED[name]
+    fault = (PLANTED | COMPILED)[name]
     if isinstance(fault, LoaderFault):
         return [_in_tests(fault)]
-    words = ["--platform=rocm", "--emulate", f"--backend=harness.faults:{name}", f"--seed={seed}"]
+    where = ["--platform=cuda", "--compiled"] if name in COMPILED else ["--platform=rocm"]
     try:
-        plan = plan_of(words)
+        plan = plan_of([*where, "--emulate", f"--backend=harness.faults:{name}", f"--seed={seed}"])
     except BadInput:
-        if importlib.util.find_spec("triton"):
+        if (why := fault.why_it_cannot_run()) is None:
             raise
-        why = "They need Triton."
         return [Result(fault.op, fault.check, PREFIX + name, CASE, Status.UNSUPPORTED, why)]
     checks = dict.fromkeys([fault.check, *[BASELINE] * baseline, *plan.checks * every_check])
     results = filter(None, (_first_catch(plan, fault, _check(name)) for name in checks))

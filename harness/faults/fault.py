@@ -43,6 +43,10 @@ class Fault:
             backend.implementations[self.shows_in] = _correct(self.shows_in)
         return backend
 
+    def why_it_cannot_run(self) -> str | None:
+        """Asked only if its backend fails to load."""
+        return None if importlib.util.find_spec("triton") else "They need Triton."
+
     def _implementation(self) -> ModuleType:
         copies = {self.module: edited_copy(self.module, self.edits, self.name)}
         for user in self.used_by:

@@ -21,7 +21,7 @@ from harness.core.errors import Unsupported
 from harness.core.op import DTYPES
 from harness.engines.serving import grammar
 from harness.engines.serving.driver import Driver, Setup, on_host
-from harness.engines.serving.patches import observe
+from harness.engines.serving.patches import observe, patch
 from harness.engines.serving.trace import EngineCounters, Round, Trace
 from harness.engines.serving.workload import ScheduledRequest
 from harness.engines.vllm.pages import FreePages
@@ -37,6 +37,9 @@ class VllmDriver(Driver):
         self.blocks: dict[str, Tensor] = {}  # the states of each request's last block
         if setup.platform.name == "rocm" and setup.params.pair == "kimi":
             _let_text_only_kimi_feed_a_draft()
+        lacks_grouped_write = setup.params.pair == "kimi" and setup.params.dtype != "bf16"
+        if lacks_grouped_write and setup.platform.runs_compiled_code:
+            _write_context_layer_by_layer()
         observe(GPUModelRunner, "load_model", self._load_model)
         observe(core, "get_kv_cache_configs", self._size_the_pool)
         self.engine = LLMEngine.from_engine_args(EngineArgs(**_arguments(setup)))
@@ -163,6 +166,12 @@ def _let_text_only_kimi_feed_a_draft() -> None:
     """On AMD, only the multimodal class around the same model declares that it can."""
     bases = pkgutil.resolve_name("vllm.models.kimi_k3:KimiLinearForCausalLM"), SupportsEagle3
     ModelRegistry.register_model("KimiLinearForCausalLM", types.new_class("FeedsADraft", bases))
+
+
+def _write_context_layer_by_layer() -> None:
+    """The Kimi-K3 draft picks the grouped write in any type, and that takes only bfloat16."""
+    name = "vllm.models.kimi_k3.nvidia.dspark_mla:_GROUPED_KV_CACHE_DTYPES"
+    patch(name, frozenset(), "the draft would otherwise crash in float16")
 
 
 def _arguments(setup: Setup) -> dict[str, Any]:

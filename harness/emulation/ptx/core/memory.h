@@ -113,6 +113,7 @@ void in_global(Warp &warp, const Request &request, Use use) {
     rest &= ~lanes;
     (ACCESS == LOAD ? region.loaded : region.stored) += __builtin_popcount(lanes) * SIZE;
     if (region.may_conflict) note_touches(warp, ACCESS, addresses, lanes, SIZE);
+    if (region.may_conflict && ACCESS == LOAD) warp.has_loaded = true;
     if (ACCESS == STORE && grid.launch.order == TOGETHER)
       FOR_EACH(lane, lanes) note_store(grid, (char *)addresses[lane], SIZE);
     for_each_address<SIZE, ACCESS>(0, addresses, lanes, use);

@@ -26,6 +26,12 @@ static u32 absent(const Warp &warp, const Instruction &instruction, u32 lanes, u
   return members & warp.alive & ~present;
 }
 
+// A load takes long on a chip, so the other warps have usually made theirs before this one stores.
+// The first run of a launch is that likely one. In the others, each warp gets as far as it can.
+static bool lets_others_load_first(Warp &warp) {
+  return std::exchange(warp.has_loaded, false) && launch_of(warp).order == FORWARD;
+}
+
 // Run these lanes until they branch, wait, or catch up with the lanes at `limit`.
 static void run_lanes(Warp &warp, u32 lanes, s32 pc, s32 limit) {
   Launch &launch = launch_of(warp);
@@ -48,6 +54,10 @@ static void run_lanes(Warp &warp, u32 lanes, s32 pc, s32 limit) {
     }
     u32 active = guarded(warp, instruction, lanes);
     if (!active) continue;
+    if (instruction.run == store && !is_diverged && lets_others_load_first(warp)) {
+      launch.instructions += pc - start;
+      return park(warp, lanes, pc, Group::YIELDED);
+    }
     warp.pc = pc;
     if (instruction.moves_lanes && active != lanes) park(warp, lanes & ~active, pc + 1);
     instruction.run(registers, instruction.operands, active, &warp, nullptr, nullptr);
