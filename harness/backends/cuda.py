@@ -15,18 +15,18 @@ from torch import Tensor
 
 from harness import emulation
 from harness.core.errors import BadInput
-from harness.emulation.building import built
+from harness.emulation.building import built, contents
 from harness.emulation.cuda_host import library, nvcc
 from harness.emulation.cuda_host.calls import CURRENT_STREAM
 from harness.emulation.cuda_host.tensors import RECENT
 from harness.emulation.graphs.addresses import map_instances
 from harness.emulation.ptx.kernel import PtxKernel, PtxModule
-from harness.ops import OPS
 from harness.runtime.backend import Backend
 from harness.runtime.watchdog import WATCHDOG
 
 _FLAGS = ("-std=c++17", "-O3", "-lineinfo", "--expt-relaxed-constexpr", "-Xcompiler=-fPIC")
 _DLPACK_DEVICE_OFFSET, _DLPACK_CUDA = 8, 2
+READ: set[Path] = set()  # by `load_cuda` in this process, for a repro folder
 
 
 def load_cuda(*files: str | Path, flags: Iterable[str] = ()) -> "CudaModule":
@@ -37,8 +37,9 @@ def load_cuda(*files: str | Path, flags: Iterable[str] = ()) -> "CudaModule":
     paths = [Path(file).absolute() for file in files]
     if missing := [path for path in paths if not path.is_file()]:
         raise BadInput(f"{missing[0]}: no such file.")
-    words = [*_includes(), *flags]
-    return build_module(paths, words, nvcc.sources_and_headers(paths, [*_FLAGS, *words]))
+    words = list(flags)
+    READ.update(read := nvcc.sources_and_headers(paths, [*_FLAGS, *_includes(), *words]))
+    return build_module(paths, words, contents(read))
 
 
 def build_module(files: Sequence[Path], flags: Sequence[str], version: object) -> "CudaModule":
@@ -55,10 +56,11 @@ def build_module(files: Sequence[Path], flags: Sequence[str], version: object) -
     return CudaModule(folder / "module.so", is_emulated)
 
 
-def backend_of(file: Path) -> Backend:
+def backend_of(file: Path, operations: Iterable[str]) -> Backend:
     """For `--backend FILE.cu`. Each function that has an operation's name implements it."""
     module = load_cuda(file)
-    if not (functions := {name: getattr(module, name) for name in OPS if hasattr(module, name)}):
+    functions = {name: getattr(module, name) for name in operations if hasattr(module, name)}
+    if not functions:
         raise BadInput(
             "it exports no operation. Add TVM_FFI_DLL_EXPORT_TYPED_FUNC(OPERATION, function), "
             "with a name from `harness list`."

@@ -13,6 +13,7 @@ from harness.backends.clashes import refuse_clashes
 from harness.core.chips import PLATFORMS
 from harness.core.errors import BadInput, require_one_of
 from harness.core.frames import describe
+from harness.ops import OPS
 from harness.runtime.backend import Backend
 from harness.runtime.global_settings import Settings, own_settings
 from harness.runtime.watchdog import LONG_SECONDS, WATCHDOG
@@ -175,7 +176,7 @@ def _import_cuda(file: str) -> ModuleType:
     from harness.backends.cuda import backend_of  # late, since few runs need it
 
     module = ModuleType(Path(file).stem)
-    vars(module).update(backend=backend_of(Path(file)))
+    vars(module).update(backend=backend_of(Path(file), OPS))
     return module
 
 

@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from harness.core.errors import BadInput
-from harness.emulation.building import contents, host_compiler, run_tool
+from harness.emulation.building import host_compiler, run_tool
 
 
 def pip_toolkits() -> list[Path]:
@@ -47,8 +47,8 @@ def virtual_architecture(arch: str) -> str:
     return f"compute_{number}{'a' * (number >= 90)}"
 
 
-def sources_and_headers(files: Sequence[Path], flags: Sequence[str]) -> list[bytes]:
-    """The text of all that a build reads, apart from the system's headers."""
+def sources_and_headers(files: Sequence[Path], flags: Sequence[str]) -> set[Path]:
+    """All that a build reads, apart from the system's headers."""
     rule = nvcc("-MM", *flags, *files).replace("\\\n", "")
     names = (name.replace("\\ ", " ") for name in re.findall(r"(?:\\ |\S)+", rule))
-    return contents({path for name in names if (path := Path(name)).is_file()})
+    return {path for name in names if (path := Path(os.path.normpath(name))).is_file()}

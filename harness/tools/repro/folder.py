@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from harness.backends import cuda
 from harness.backends.loader import named_backends
 from harness.core.case import Case
 from harness.core.errors import BadInput, CannotEmulate, Inconclusive, Unsupported
@@ -38,6 +39,8 @@ def call({parameters}):
 
 sys.exit(player.Player(HERE, platform).play(call))
 '''
+_CUDA = """from harness.backends.cuda import backend_of
+backend = backend_of(HERE / "backend" / {file!r}, [{op!r}])"""
 _CONFIG = """
 from reference.draft.config import *
 CONFIG = {!r}"""
@@ -71,15 +74,17 @@ def write_folder(plan: Plan, folder: Path) -> None:
 
 
 def _write_script(plan: Plan, op: Op, case: Case, spec: str, folder: Path) -> None:
-    file = Path(spec) if spec.endswith(".py") else None
+    file = Path(spec) if spec.endswith((".py", ".cu")) else None
     module, _, attribute = named_backends().get(spec, spec).partition(":")
-    if file:
-        loading = f'backend = player.load(HERE / "backend" / {file.name!r}).backend'
+    if file and file.suffix == ".cu":
+        module, loading = cuda.__name__, _CUDA.format(file=file.name, op=op.name)
+    elif file:
+        module, loading = "", f'backend = player.load(HERE / "backend" / {file.name!r}).backend'
     else:
         loading = f"from {module} import {attribute or 'backend'} as backend"
     parameters = list(op.signature.parameters.values())
     words = [f"{p.name}={p.name}" if p.kind is p.KEYWORD_ONLY else p.name for p in parameters]
-    names, modules = [p.name for p in parameters], [player.__name__, *[module] * (not file)]
+    names, modules = [p.name for p in parameters], [player.__name__, module]
     if "config" in names:  # the one argument that is neither a tensor nor a number
         params: Any = case.params
         loading += _CONFIG.format(params.config())

@@ -3,10 +3,12 @@
 import ast
 import importlib.util
 import shutil
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from harness.backends import cuda
 from harness.core import public
 from harness.core.suites import PROJECT
 
@@ -21,8 +23,9 @@ def copy_sources(modules: Iterable[str], file: Path | None, folder: Path) -> Non
     """The project's go into `support/`. A backend's `file` and its neighbours go in `backend/`."""
     waiting, seen = [*modules, public.__name__], set[str]()
     if file:
-        waiting += _imports(file, "")
-        _copy(file, folder / "backend" / file.name)
+        waiting += _imports(file, "") if file.suffix == ".py" else []
+        for own in {file, *_cuda_sources(file.parent)}:
+            _copy(own, folder / "backend" / own.relative_to(file.parent))
     while waiting:
         name = waiting.pop()
         if name in seen or not name:
@@ -38,12 +41,21 @@ def copy_sources(modules: Iterable[str], file: Path | None, folder: Path) -> Non
             continue
         source = BARE_BACKEND if name == "harness.runtime.backend" else found
         _copy(source, folder / ("support" if is_ours else "backend") / found.relative_to(root))
+        if is_ours and found.name == "__init__.py" and name.startswith("harness.emulation."):
+            for part in (x for x in path.rglob("*") if x.suffix in (".cpp", ".h")):
+                _copy(part, folder / "support" / part.relative_to(root))
         package = name if found.name == "__init__.py" else name.rpartition(".")[0]
         # Of the public names, only those that some file uses are copied.
         waiting += _imports(source, package) if name not in ("harness", public.__name__) else []
         waiting.append(name.rpartition(".")[0])
     with (folder / "support/harness/__init__.py").open("a", encoding="utf-8") as interface:
         interface.write(f'\n\nMODULES["operation"] = "{BARE_OPERATION}"\n')
+
+
+def _cuda_sources(folder: Path) -> Iterator[Path]:
+    """Those that the backend has compiled from its folder, which may hold an environment too."""
+    own = (file for file in cuda.READ if file.is_relative_to(folder))
+    return (file for file in own if not file.is_relative_to(sys.prefix))
 
 
 def _imports(file: Path, package: str) -> Iterator[str]:
