@@ -20,6 +20,8 @@ FALSE_ALARM, MOST_TALLIES, MOST_BATCHES = 1e-9, 64, 256
 PER_TALLY = FALSE_ALARM / MOST_TALLIES / MOST_BATCHES
 CONCLUSIVE = 0.1  # A result that could not have shown this total variation is inconclusive.
 MOST_SHARE = 1.5  # of the experiment's budget, for a case that needs it to be conclusive
+# The PTX interpreter is fast enough to insist on these, for small requests and for large ones.
+COMPILED_BIASES, COMPILED_MOST_SHARE, SMALL_REQUEST = (0.01, 0.05), 30, 1000  # elements
 FIRST_BATCH, LARGEST_BATCH = 8, 2**22  # requests of each kind, and elements
 LONGEST_CALL = 3  # estimated seconds, so that a busy machine stays far inside the timeout
 # Each element of the first batches is judged as in `values`. Later ones are only counted.
@@ -57,6 +59,10 @@ class Sampling:
         draw = Draw(session.case.generator(), first_slot=0)
         experiment = session.op.experiment(session.case.params, draw)
         self.tallies.clear()
+        must_show, most_share = CONCLUSIVE, MOST_SHARE
+        if session.platform.compiled:
+            must_show = COMPILED_BIASES[experiment.size > SMALL_REQUEST]
+            most_share = COMPILED_MOST_SHARE
         # Consecutive, as engines often make them, and with high bits in use.
         first_seed, each, done, spent = 2**40 + draw.below(2**30), FIRST_BATCH, 0, 0.0
         for batch in range(MOST_BATCHES):
@@ -73,8 +79,8 @@ class Sampling:
             done, spent = done + each, spent + cost
             affordable = int(each * (self.share * experiment.seconds - spent) / cost)
             # An inconclusive result is worth little, so a case may overspend to avoid one.
-            lacking = draws_to_show(CONCLUSIVE, PER_TALLY) - done
-            if spent + lacking * cost / each <= max(self.share, MOST_SHARE) * experiment.seconds:
+            lacking = draws_to_show(must_show, PER_TALLY) - done
+            if spent + lacking * cost / each <= max(self.share, most_share) * experiment.seconds:
                 affordable = max(affordable, lacking)
             largest = LARGEST_BATCH // (experiment.size * experiment.kinds)
             largest = min(largest, int(each * LONGEST_CALL / cost))
