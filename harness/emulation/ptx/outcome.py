@@ -33,12 +33,12 @@ def tell(watcher: Checker, kernel: PtxKernel, state: CoreLaunch, regions: Region
         watcher.fail(_finding("shared/no-mbarrier", fault, kernel, regions))
     if fault.event:
         watcher.fail(_finding(_FINDINGS[fault.event], fault, kernel, regions))
+    if state.unwritten.event:  # A launch keeps one clue, and this is the more telling.
+        watcher.doubt(_finding(_FINDINGS[Event.UNWRITTEN], state.unwritten, kernel, regions))
     if state.blocks_synchronize:
         watcher.programs_synchronize()
     elif state.conflict.event:
         watcher.doubt(_finding(_FINDINGS[state.conflict.event], state.conflict, kernel, regions))
-    if state.unwritten.event:
-        watcher.doubt(_finding(_FINDINGS[Event.UNWRITTEN], state.unwritten, kernel, regions))
 
 
 def _finding(name: str, report: CoreReport, kernel: PtxKernel, regions: Regions) -> Finding:

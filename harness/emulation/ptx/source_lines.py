@@ -10,7 +10,7 @@ from harness.emulation.ptx.syntax import PtxText, SourcePlace
 from reports.formats.findings import SourceLine
 
 # The headers of CUDA and of C++, whose inlined functions are no more a kernel's than Triton's are.
-_SYSTEM_HEADER = re.compile(r"/(targets/[^/]+|nvidia/cu\d+|cuda[^/]*|usr)/include/")
+_SYSTEM_HEADER = re.compile(r"/(targets/[^/]+|nvidia/cu\d+|cuda[^/]*|usr)/include/|/cccl/")
 
 
 def line_at(text: PtxText, kernel: str, location: SourcePlace | None) -> SourceLine:
