@@ -37,8 +37,11 @@ TESTS = {
     "core/test_rotary_embedding_mla_cache_fused.py": [],
     "core/test_vocab_parallel_embedding.py": [],
 }
-
-SIZES = "num_tokens seq_len batch_size num_heads num_query_heads head_size hidden_size d".split()
+# The parameters whose product is a case's size.
+SIZES = (
+    *("num_tokens", "seq_len", "batch_size"),
+    *("num_heads", "num_query_heads", "head_size", "hidden_size", "d"),
+)
 LARGEST = 2**22  # elements
 REPEATS = {"test_merge_attn_states": 22}  # It times its kernels too.
 CANNOT_PASS = {
@@ -105,7 +108,9 @@ def main(options: list[str]) -> int:
         for name in [f"::{name}" for name in names] or [""]
     ]
     alone = "-c", os.devnull, "--rootdir=.", "--confcutdir=tests/kernels", "-p", "no:cacheprovider"
-    return pytest.main([*alone, "-q", "--disable-warnings", *chosen, *options], [OnTheInterpreter()])
+    return pytest.main(
+        [*alone, "-q", "--disable-warnings", *chosen, *options], [OnTheInterpreter()]
+    )
 
 
 if __name__ == "__main__":

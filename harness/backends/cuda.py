@@ -37,6 +37,7 @@ def load_cuda(*files: str | Path, flags: Iterable[str] = ()) -> "CudaModule":
     paths = [Path(file).absolute() for file in files]
     if missing := [path for path in paths if not path.is_file()]:
         raise BadInput(f"{missing[0]}: no such file.")
+    _chip()  # now, since the wrong platform is a better reason than a missing compiler
     words = list(flags)
     READ.update(read := nvcc.sources_and_headers(paths, [*_FLAGS, *_includes(), *words]))
     return build_module(paths, words, contents(read))

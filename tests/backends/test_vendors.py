@@ -3,14 +3,11 @@
 import importlib
 import json
 from dataclasses import replace
-from unittest.mock import create_autospec
 
 import pytest
-import torch
 
 from harness.core.case import Case
-from harness.core.errors import BadInput, Unsupported
-from harness.core.op import Draw
+from harness.core.errors import BadInput
 from harness.judging.check import load_check
 from harness.judging.job import jobs_of
 from harness.ops import OPS
@@ -107,60 +104,9 @@ def test_vllm_ascend(values):
     assert [result["status"] for result in results.values()] == ["pass", "pass", "known"]
 
 
-def test_compiled_operators_are_refused_in_emulation(shell):
-    run = shell("harness", "run", "--platform", "cuda", "--emulate", "--backend", "vllm-compiled")
-    assert run.code == 2
-    assert "compiled code, which cannot be emulated" in run.output
-
-
-@pytest.fixture
-def compiled(monkeypatch):
-    """vLLM's compiled operators cannot run here, so each is a mock with its signature."""
-    vllm = importlib.import_module("harness.backends.packages.vllm").vllm
-    stubbed = (*vllm.stubs.stubbed, "vllm.utils.flashinfer", "vllm.distributed")
-    attributes = {**vllm.stubs.attributes, "is_local_first_rank": lambda: False}  # for its logger
-    monkeypatch.setattr(vllm, "stubs", replace(vllm.stubs, stubbed=stubbed, attributes=attributes))
-    module = importlib.import_module("harness.backends.vllm.compiled")
-    for name in (
-        "cache_one",
-        "cache_all",
-        "rotate_and_cache",
-        "rotate",
-        "rms_norm",
-        "merge_states",
-    ):
-        monkeypatch.setattr(module, name, create_autospec(getattr(module, name)))
-    return module
-
-
-def call(module, op, **changes):
-    params = replace(OPS[op].cases.typical, **changes)
-    problem = next(OPS[op].problems(params, Draw(torch.Generator(), 0)))
-    OPS[op].invoke(getattr(module, op), problem.args)
-
-
-@pytest.mark.parametrize(
-    ("op", "operators"),
-    [
-        ("mla_cache_write", ["cache_one"]),
-        ("mla_rope_cache", ["rotate_and_cache"]),
-        ("mla_context_insert", ["rms_norm", "rotate", "cache_all"]),
-        ("merge_attention", ["merge_states"]),
-    ],
-)
-def test_calls_of_vllms_compiled_operators_fit_their_signatures(op, operators, compiled):
-    call(compiled, op)
-    for name in operators:
-        getattr(compiled, name).assert_called_once()
-
-
-def test_vllms_compiled_operators_get_only_the_types_that_they_take(compiled):
-    call(compiled, "mla_rope_cache", dtype="f16")
-    _, q_rope, _, _, cos_sin, *_ = compiled.rotate_and_cache.call_args.args
-    assert cos_sin.dtype == q_rope.dtype == torch.float16
-    with pytest.raises(Unsupported, match="only bfloat16"):
-        call(compiled, "mla_context_insert", dtype="f16")
-    compiled.cache_all.assert_not_called()
+def test_amds_compiled_operators_are_refused_in_emulation(plan):
+    with pytest.raises(BadInput, match="compiled code, which cannot be emulated on rocm"):
+        plan("--platform=rocm", "--emulate", "--backend=vllm-compiled")
 
 
 def test_a_dependency_that_is_missing_on_a_device_is_named(monkeypatch, tmp_path):

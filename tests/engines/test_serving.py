@@ -12,13 +12,18 @@ from harness.core.case import Case
 from harness.core.errors import BadInput
 from harness.core.findings import Failure, finding
 from harness.core.platform import choose
+from harness.engines.models import pairs
+from harness.engines.models.teacher_forcing import Text, read
+from harness.engines.models.wide_heads import with_wide_heads
 from harness.engines.serving import process
 from harness.engines.serving.calls import traits
 from harness.engines.serving.cases import SERVER, ServingParams
 from harness.engines.serving.patches import observe, patch
 from harness.engines.serving.source import EngineSource
 from harness.engines.serving.subject import ServerSubject
+from harness.engines.worker.op_dispatch import REFERENCE, OpDispatch
 from harness.runtime.backend import Backend
+from reference.cache import UNQUANTISED
 
 
 @pytest.fixture
@@ -106,3 +111,15 @@ def test_a_calls_traits_tell_a_view_from_a_dense_tensor():
     assert list(traits(table)) == list(traits(table[:1, :3])) == ["int32"]
     assert list(traits(table[:, :3])) == ["int32", "gaps along axis 0"]
     assert list(traits(table[:, 0])) == ["int32", "strided last axis"]
+
+
+def test_the_pair_with_wide_heads_computes_what_the_tiny_one_does():
+    def outputs(pair, tensors):
+        models, text = pair.models(tensors), Text.of([torch.arange(20)])
+        states, logits = read(models, OpDispatch(REFERENCE), text, UNQUANTISED)
+        return states, logits, tensors["draft.layers.0.self_attn.kv_b_proj.weight"].shape
+
+    tiny = pairs.PAIRS["kimi"], pairs.load("kimi")
+    (*narrow, _), (*wide, shape) = outputs(*tiny), outputs(*with_wide_heads(*tiny))
+    assert shape == (2 * (128 + 128), 512)
+    torch.testing.assert_close(wide, narrow, atol=1e-4, rtol=1e-4)

@@ -52,6 +52,7 @@ struct Warp {
   s32 index, pc;  // `pc` is the instruction that is running
   u32 alive;
   bool has_loaded;  // since its last store, from global memory that the launch may write
+  bool has_paused;  // before a store, until the other warps have had a turn
   std::vector<Group> groups;  // all its lanes but those that are running
   enum Poll { NO_POLL, ON_MBARRIER, ON_MEMORY } poll;  // since its last backward branch
   Clock seen;

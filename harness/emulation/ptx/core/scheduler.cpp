@@ -29,7 +29,7 @@ static u32 absent(const Warp &warp, const Instruction &instruction, u32 lanes, u
 // A load takes long on a chip, so the other warps have usually made theirs before this one stores.
 // The first run of a launch is that likely one. In the others, each warp gets as far as it can.
 static bool lets_others_load_first(Warp &warp) {
-  return std::exchange(warp.has_loaded, false) && launch_of(warp).order == FORWARD;
+  return std::exchange(warp.has_loaded, false) && !warp.poll && launch_of(warp).order == FORWARD;
 }
 
 // Run these lanes until they branch, wait, or catch up with the lanes at `limit`.
@@ -54,9 +54,10 @@ static void run_lanes(Warp &warp, u32 lanes, s32 pc, s32 limit) {
     }
     u32 active = guarded(warp, instruction, lanes);
     if (!active) continue;
-    if (instruction.run == store && !is_diverged && lets_others_load_first(warp)) {
+    if (instruction.run == store && lets_others_load_first(warp)) {
       launch.instructions += pc - start;
-      return park(warp, lanes, pc, Group::YIELDED);
+      warp.has_paused = true;
+      return park(warp, lanes, pc);
     }
     warp.pc = pc;
     if (instruction.moves_lanes && active != lanes) park(warp, lanes & ~active, pc + 1);
@@ -89,8 +90,8 @@ static bool wake_converged(Warp &warp) {
 static void run_warp(Warp &warp) {
   for (Group &group : warp.groups)
     if (group.state == Group::YIELDED) group.state = Group::READY;
-  warp.poll = Warp::NO_POLL;
-  for (;;) {
+  warp.poll = Warp::NO_POLL, warp.has_paused = false;
+  while (!warp.has_paused) {
     s32 pc = INT_MAX, limit = INT_MAX;
     for (Group &group : warp.groups)
       if (group.state == Group::READY) pc = std::min(pc, group.pc);
