@@ -2,6 +2,7 @@ PYTHON ?= python3
 SEEDS ?= $(shell seq 0 19)
 VENDOR_SEEDS ?= 0 1 2 3 4
 ADAPTERS ?= vllm vllm-v2 fla sglang sglang-fp8 aiter vllm-ascend $(wildcard examples/vendors/more_*.py)
+CUDA_ADAPTERS ?= vllm-compiled sglang-compiled flashinfer
 DEVICE_PYTHON ?= 3.12
 DEVICE_PROCESSOR ?= x86_64
 DEVICE_OPTIONS ?=
@@ -10,6 +11,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet
 SUITES := $(BIN)/pytest suites/ --emulate
 SCRATCH := -q --results build/results
+COMPILED := $(SUITES) $(SCRATCH) --platform cuda --compiled
 OLDEST_TRITON := .venv/triton-oldest
 # The release of requirements/vendors.txt. pip cannot download an sdist without building it.
 VLLM_SOURCE := .venv/src/vllm-0.33.0
@@ -20,7 +22,7 @@ ON_MOCK := PYTHONPATH=$(CURDIR)/tests/mock MOCK_DEVICES=2
 # The tests start hundreds of processes, each of which would compile the sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test install vendors lint wheel-smoke vendor-smoke vendor-soak soak device device-wheels
+.PHONY: run test install vendors lint wheel-smoke vendor-smoke vendor-soak compiled-soak soak device device-wheels
 
 run: install
 	$(SUITES) --platform rocm -q; status=$$?; $(BIN)/harness report && exit $$status
@@ -66,13 +68,24 @@ vendor-soak: vendors
 	$(SUITES) $(SCRATCH) --platform rocm --backend vllm --backend sglang --op kda_prefill \
 	  --check compile --case lens=70,dtype=f32,k=128,v=128
 
+compiled-soak: vendors
+	set -e; for seed in $(VENDOR_SEEDS); do \
+	  $(COMPILED) --backend triton --backend examples/my_kernel.cu --seed $$seed; \
+	  $(COMPILED) $(CUDA_ADAPTERS:%=--backend %) --seed $$seed; \
+	done
+	$(COMPILED) --backend triton --arch sm_80 --check values
+	$(COMPILED) --backend triton --level full --check values
+	$(COMPILED) $(ADAPTERS:%=--backend %)
+	$(COMPILED) --engine vllm
+	$(BIN)/python -m benchmarks.vllm_tests
+
 soak: vendors
 	set -e; for seed in $(SEEDS); do \
 	  $(BIN)/pytest tests/faults/test_faults.py -q --seed $$seed; \
 	  for platform in rocm cuda; do $(SUITES) $(SCRATCH) --platform $$platform --seed $$seed; done; \
 	done
 	$(BIN)/pytest tests -q -n auto -m soak
-	$(MAKE) vendor-soak
+	$(MAKE) vendor-soak compiled-soak
 	$(SUITES) $(SCRATCH) --platform npu
 	$(ON_MOCK) $(BIN)/pytest suites/ $(SCRATCH) --platform cuda --require-device
 	$(BIN)/pytest suites/ $(SCRATCH) --platform cpu --check speed --op kda_recurrent \
