@@ -27,7 +27,9 @@ def parse() -> Namespace:
     add("--backend", action="append", default=[], help="repeatable. Default: all that load")
     add("--op", action="append", default=[], help="only this operation. Repeatable")
     add("--check", action="append", default=[], help="only this check. Repeatable")
+    add("--instructions", action="store_true", help="compare PTX even with those three options")
     options = parser.parse_args()
+    options.instructions |= not (options.backend or options.op or options.check)
     options.folder = options.folder.absolute()
     if not FEWEST_SECONDS <= options.seconds <= MOST_SECONDS:
         parser.error(f"--seconds must be from {FEWEST_SECONDS} to {MOST_SECONDS}.")

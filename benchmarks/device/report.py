@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from benchmarks.device.instructions import Comparison
 from benchmarks.device.steps import Outcome, Step
 from benchmarks.device.survey import Candidate, Survey, Test
 from harness.checks.speed.table import speed_table
@@ -19,8 +20,16 @@ Verdicts = dict[Test, list[Result]]  # A case that is also another's fallback ha
 
 
 class DeviceReport:
-    def __init__(self, survey: Survey, runs: Path, steps: list[Step], notes: list[str]) -> None:
+    def __init__(
+        self,
+        survey: Survey,
+        runs: Path,
+        steps: list[Step],
+        notes: list[str],
+        instructions: Sequence[Comparison] = (),
+    ) -> None:
         self.survey, self.steps, self.notes = survey, steps, notes
+        self.instructions = instructions
         self.native: Verdicts = defaultdict(list)
         self.emulated: Verdicts = defaultdict(list)
         for path in sorted(runs.glob("*.jsonl")):
@@ -59,17 +68,21 @@ class DeviceReport:
             and not any(result.status.fails_run for result in results)
             and all(step.outcome is Outcome.FINISHED for step in self.steps)
             and not (self.unfinished or self.broken)
+            and not any(each.details for each in self.instructions)
         )
 
     def headline(self) -> str:
         native, emulated = _results(self.native), _results(self.emulated)
         compared = len(self.native.keys() & self.emulated.keys())
         unfinished = sum(step.outcome is not Outcome.FINISHED for step in self.steps)
+        agreements = Counter(each.agreement for each in self.instructions)
+        cases = ", ".join(f"{n} {agreement}" for agreement, n in agreements.items())
         return "\n".join(
             [
                 f"- Native, on {self.survey.run.device}: {_counts(native)}",
                 f"- Emulated: {_counts(emulated)}",
                 f"- Verdicts that differ: {len(self.differences)} of {compared}",
+                f"- Cases of PTX, on the chip and the interpreter: {cases or 'none'}",
                 f"- Timed: {sum('seconds' in result.metrics for result in native)}",
                 f"- Unfinished: {self.unfinished.total()} tests, {unfinished} steps",
                 f"- Backends that did not load: {len(self.broken)}",
@@ -86,6 +99,10 @@ class DeviceReport:
             "Verdicts that differ": _table(
                 ("Backend", "Operation", "Check", "Case", "Native", "Emulated", "Why", "Repro"),
                 map(self._difference, self.differences),
+            ),
+            "PTX instructions that differ": _table(
+                ("Case", "Outcome", "What"),
+                ((x.case, x.agreement, text) for x in self.instructions for text in x.details),
             ),
             "Native failures, by cause": _code(causes(native)),
             "Emulated failures, by cause": _code(causes(_results(self.emulated))),

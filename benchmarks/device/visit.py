@@ -9,13 +9,15 @@ from pathlib import Path
 
 import msgspec
 
+from benchmarks.device import instructions
 from benchmarks.device.report import DeviceReport
 from benchmarks.device.steps import Step, run_lanes
 from benchmarks.device.survey import Survey
 from benchmarks.device.wheels import CannotPrepare, is_installed
 from harness.core.chips import accelerator
-from harness.core.errors import require_one_of
+from harness.core.errors import BadInput, require_one_of
 from harness.core.suites import CHECKS, TIMED
+from harness.emulation.building import CACHE, host_compiler
 
 # When each phase must end, as a share of the whole time. The rest is for the archive.
 SURVEY_ENDS, SUITES_END, SPEED_ENDS, PAGE_ENDS = 0.3, 0.62, 0.93, 0.98
@@ -52,8 +54,9 @@ class Visit:
             signal.signal(number, lambda *_: setattr(self, "is_cancelled", True))
         self.logs.mkdir(parents=True)
         survey = self._survey(scratch / "survey.json")
-        suites, speed = [self._native(survey), self._emulated(survey)], self._speed(survey)
-        self.steps += [*suites[0], *suites[1], *speed]
+        suites = [self._native(survey), self._emulated(survey), self._instructions(survey, scratch)]
+        speed = self._speed(survey)
+        self.steps += [step for lane in (*suites, speed) for step in lane]
         for lanes, end in [(suites, SUITES_END), ([speed], SPEED_ENDS)]:
             self._report(survey)  # in case this process is killed
             self._run(lanes, end)
@@ -101,6 +104,17 @@ class Visit:
                 steps.append(Step(_name("emulated", number, backend.name), words, NO_DEVICE))
         return steps
 
+    def _instructions(self, survey: Survey, scratch: Path) -> list[Step]:
+        if survey.run.platform != "cuda" or not self.options.instructions:
+            return []
+        try:
+            host_compiler()
+        except BadInput as error:
+            self.notes.append(f"PTX instructions were not compared, since {error}")
+            return []
+        words = ["-m", "tests.ptx.compare", str(self.folder / instructions.FILE)]
+        return [Step("instructions", words, {CACHE: str(scratch / "cache")}, good_codes=(0,))]
+
     def _speed(self, survey: Survey) -> list[Step]:
         return [
             Step(
@@ -139,7 +153,8 @@ class Visit:
         spent = (
             f"{time.monotonic() - self.began:.0f} of {self.options.seconds:g} seconds were used."
         )
-        report = DeviceReport(survey, self.runs, self.steps, [spent, *self.notes])
+        compared = instructions.read(self.folder / instructions.FILE)
+        report = DeviceReport(survey, self.runs, self.steps, [spent, *self.notes], compared)
         (self.folder / "report.md").write_text(report.markdown(), "utf-8", errors="replace")
         return report
 

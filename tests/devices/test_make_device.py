@@ -11,7 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.device import wheels
+from benchmarks.device import instructions, wheels
+from benchmarks.device.instructions import Agreement, Comparison
 from benchmarks.device.report import DeviceReport
 from benchmarks.device.steps import LOG_BYTES, Outcome, Step, run_lanes
 from benchmarks.device.survey import Candidate, Survey
@@ -20,6 +21,7 @@ from reports.formats.results import Result, Run, Status
 from reports.formats.runfile import RunWriter
 from tests.environment import ROOT
 from tests.plugin.test_interruptions import has_ended, wait_until
+from tests.ptx.cases import RECIPES
 
 HANG = (
     "import os, signal, time; signal.signal(signal.SIGINT, signal.SIG_IGN); "
@@ -93,6 +95,31 @@ def test_a_report_is_green_only_if_every_test_has_a_sound_result(tmp_path):
     whole = report_after(False, replace(result, case="b", status=Status.UNSUPPORTED))
     assert (whole.is_green, whole.differences) == (True, tests[1:])
     assert not DeviceReport(survey, tmp_path, [Step("speed", [])], []).is_green
+    compared = [Comparison("a", Agreement.SAME), Comparison("b", Agreement.SKIPPED)]
+    assert DeviceReport(survey, tmp_path, [], [], compared).is_green
+    compared.append(Comparison("c", Agreement.DIFFERENT, ["add.f32: 1 of 2 differ"]))
+    differs = DeviceReport(survey, tmp_path, [], [], compared)
+    assert (differs.is_green, "| c | different | add.f32" in differs.markdown()) == (False, True)
+
+
+def test_a_chip_that_differs_or_faults_loses_no_other_case(on_mock, tmp_path):
+    file, changes = tmp_path / "found", "brx.idx>trap; brx.idx,bar.red.and>bar.red.or"
+    only = "--only=branch_table|barrier_reductions|named_barriers"
+    run = on_mock("python", "-m", "tests.ptx.compare", file, only, MOCK_PTX=changes)
+    assert run.code == 0, run.output
+    faults, differs, same = instructions.read(file)
+    assert faults.details == ["On the chip: cuCtxSynchronize returns CUDA_ERROR_LAUNCH_FAILED"]
+    assert "the chip gives 1, the interpreter gives 0, the manual gives 0" in differs.details[0]
+    assert (differs.agreement, same.agreement) == (Agreement.DIFFERENT, Agreement.SAME)
+
+
+@pytest.mark.soak
+def test_a_rehearsal_compares_every_instruction(on_mock, tmp_path):
+    options = f"--backend torch --op gated_norm --check values --instructions --folder {tmp_path}/a"
+    make = "make", "device", f"PYTHON={sys.executable}", f"DEVICE_OPTIONS={options}"
+    run = on_mock(*make, cwd=ROOT, PYTHONPYCACHEPREFIX="")
+    assert run.code == 0, run.output
+    assert f"and the interpreter: {len(RECIPES)} same\n" in run.output
 
 
 def test_an_archive_that_would_be_too_large_says_what_it_lacks(tmp_path):

@@ -1,4 +1,4 @@
-"""Run PTX on the interpreter. `Chip.run` takes the same arguments."""
+"""Run PTX on the interpreter. `chip.run` takes the same arguments."""
 
 import numpy as np
 import torch

@@ -30,7 +30,12 @@ def install_on_import():
     }
     if TYPE == "cuda":
         hooks["torch"] = lambda torch: _part("runtime").install_cuda()
+        hooks["tests.ptx.chip"] = lambda x: vars(x).update(load_driver=_libcuda)
     sys.meta_path.insert(0, _AfterImport(hooks))
+
+
+def _libcuda():
+    return _part("libcuda").library
 
 
 def _part(name):

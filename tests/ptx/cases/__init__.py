@@ -14,7 +14,6 @@ from tests.ptx.cases import (
 from tests.ptx.cases.forms import in_batches
 
 FORMS = [*integers.forms(), *floats.forms(), *conversions.forms()]
-# Those that could hang a chip go last.
 KERNELS = [
     recipe
     for module in (lanes, memory, flow, matrices, copies, synchronization)
