@@ -119,8 +119,8 @@ FAULTS = [
     ),
     Fault(
         "scratch_from_last_replay", "replay", *DECODE,
-        {"part_lse = q.new_empty(T, H, splits, dtype=torch.float32)":
-         "part_lse = _scratch.setdefault((T, H, splits), q.new_empty(T, H, splits).float())\n"
+        {"q.new_empty(splits, T, H, dtype=torch.float32).permute(1, 2, 0)":
+         "_scratch.setdefault((splits, T, H), q.new_empty(splits, T, H).float()).permute(1, 2, 0)\n"
          "        if not torch.cuda.is_current_stream_capturing():\n"
          "            part_lse.fill_(-torch.inf)",
          "PAIRS = 4": "_scratch = {}\nPAIRS = 4",
@@ -184,7 +184,7 @@ FAULTS = [
     ),
     Fault(
         "too_many_threads", "compile", *MERGE,
-        {"*with_tile_sizes(D), PAIRS": "*with_tile_sizes(D), PAIRS, num_warps=32"},
+        {"WARPS = 2": "WARPS = 32"},
         "gfx942 has 1024 threads, but 2048 are needed",
     ),
 ]

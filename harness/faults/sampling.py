@@ -44,7 +44,7 @@ FAULTS = [
     ),
     Fault(
         "top_p_before_top_k", "values", *FILTER,
-        {"p < 1, cutoff, True": "p < 1, cutoff * 0, True"},
+        {"cutoff, -NEG_INF, True": "cutoff + NEG_INF, -NEG_INF, True"},
         "since top-k or top-p drops it",
         reports=["https://github.com/sgl-project/sglang/pull/36173"],
     ),

@@ -1,6 +1,7 @@
 """Our kernels make the intended number of launches and loads."""
 
 import pytest
+import torch
 
 from harness.core.case import Case
 from harness.core.platform import choose
@@ -67,3 +68,25 @@ def test_decode_reads_the_cache_once_for_each_tile_of_16_query_rows(heads, tiles
 )
 def test_hyper_connections_and_routing_take_one_launch_each(op):
     assert len(call(op, "tokens=5,all:feature-gaps").checker.launches) == 1
+
+
+ROW = torch.randn(5000, generator=torch.Generator().manual_seed(0))
+AWKWARD_ROWS = {
+    "ascending": ROW.sort().values,
+    "descending": ROW.sort(descending=True).values,
+    "masked with the lowest number": ROW.where(ROW > 1, torch.finfo().min),
+    "tiny": ROW * 1e-40,
+    "one is infinite": ROW.where(ROW != ROW[7], torch.inf),
+}
+
+
+@pytest.mark.parametrize("row", AWKWARD_ROWS)
+def test_top_k_is_exact_in_few_passes_however_the_logits_lie(row):
+    from harness.backends.triton.filters import top_k_top_p
+
+    logits, k = AWKWARD_ROWS[row][None], 300
+    out, checker = torch.empty_like(logits), Checker({})
+    with checker.watching():
+        top_k_top_p(logits, torch.tensor([k]), torch.ones(1), out)
+    assert torch.equal(out[out > -torch.inf].sort(descending=True).values, logits[0].topk(k).values)
+    assert checker.loaded.total() < 4 * logits.nbytes

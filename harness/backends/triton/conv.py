@@ -50,6 +50,16 @@ def inputs_at(tokens, length, x, x_s, in_c):
 
 
 @triton.jit
+def load_taps(weight, stride, in_c):
+    """The channels' four weights. They share their sectors, so one load takes them all."""
+    taps = tl.load(weight[:, :, None] + tl.arange(0, 4) * stride, in_c[:, :, None], other=0.0)
+    even, odd = tl.split(tl.reshape(taps, (1, taps.shape[1], 2, 2)))
+    first, third = tl.split(even)
+    second, fourth = tl.split(odd)
+    return first, second, third, fourth
+
+
+@triton.jit
 def conv_kernel(
     x, x_s, weight, weight_s, state, state_s, cu_seqlens, cu_s, slots, slots_s, start, start_s,
     out, out_s, N, CHANNELS: tl.constexpr, W: tl.constexpr, PREFILL: tl.constexpr,
@@ -83,7 +93,7 @@ def conv_kernel(
     else:
         history = state + (accepted - 1) * state_s[2]
         known, kept = in_c, 2 + length
-    w = [tl.load(weight + tap * weight_s[1], mask=in_c, other=0.0) for tap in (0, 1, 2, 3)]
+    w = load_taps(weight, weight_s[1], in_c)
     h = [tl.load(history + age * state_s[2], mask=known, other=0.0) for age in (0, 1, 2)]
     xs = [inputs_at(tokens - 3 + tap, length, x, x_s, in_c) for tap in (0, 1, 2, 3)]
 

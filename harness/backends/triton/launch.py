@@ -29,6 +29,7 @@ class Tile:
 @dataclass(frozen=True)
 class Tiles:
     recurrent: Tile  # rows of the state
+    one_token: Tile  # replaces it with no drafts, when no loop over tokens needs to be short
     chunk: Tile  # tokens (at least 16, for the matrix units) × key features
     scan: Tile  # rows of the state
     conv: Tile  # tokens × channels. A decode program takes all of a sequence's tokens.
@@ -52,6 +53,7 @@ class Tiles:
 
 _SM_90 = Tiles(
     recurrent=Tile(32),
+    one_token=Tile(64, warps=2),
     chunk=Tile(32, 32),
     scan=Tile(64, stages=2),
     conv=Tile(0, 128, warps=2),
@@ -71,6 +73,7 @@ _NVIDIA = replace(_SM_90, wide_decode=None, wide_sparse=None)
 # A wavefront has twice a warp's lanes, and gfx942 has little shared memory for stages.
 _AMD = Tiles(
     recurrent=Tile(32, warps=2),
+    one_token=Tile(32, warps=2),
     chunk=Tile(32, 64),
     scan=Tile(64),
     conv=Tile(0, 256),
@@ -88,7 +91,12 @@ _AMD = Tiles(
 )
 # Ascend has few, wide cores, which favour fewer and larger programs.
 _OTHER = replace(
-    _AMD, recurrent=Tile(64), chunk=Tile(32, 128), conv=Tile(0, 512), attention=Tile(16, 64)
+    _AMD,
+    recurrent=Tile(64),
+    one_token=Tile(64),
+    chunk=Tile(32, 128),
+    conv=Tile(0, 512),
+    attention=Tile(16, 64),
 )
 _TILES = {90: _SM_90, "cuda": _NVIDIA, "hip": _AMD}
 

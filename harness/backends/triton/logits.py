@@ -56,6 +56,11 @@ def row_max(logits):
 
 
 @triton.jit
+def row_min(logits):
+    return tl.min(logits, 1, keep_dims=True)
+
+
+@triton.jit
 def row_sum(weights):
     return tl.sum(weights, 1, keep_dims=True)
 

@@ -68,7 +68,7 @@ def correct_kernel(
     bias = tl.zeros((BR, SPAN), tl.float32)
     for start in range(0, RANK, BK):
         ks = start + tl.arange(0, BK)
-        features = tl.load(w1 + token * w1_s[0] + ks * w1_s[1], (ks < RANK)[None, :], other=0.0)
+        features = tl.load(w1 + token * w1_s[0] + ks * w1_s[1], live & (ks < RANK), other=0.0)
         inside = (ks < RANK)[:, None] & (vs < V)
         directions = tl.load(w2 + vs * w2_s[0] + ks[:, None] * w2_s[1], inside, other=0.0)
         bias = tl.dot(features, directions, bias)

@@ -9,6 +9,7 @@ from harness.backends.triton.launch import dense_features, with_strides, with_ti
 from harness.backends.triton.softmax import NEG_INF, join, reciprocal
 
 PAIRS = 8
+WARPS = 2  # Each one loads the pairs' `lse` for itself.
 
 
 def merge_attention(
@@ -18,7 +19,9 @@ def merge_attention(
     if T == 0:
         return
     tensors = with_strides(*dense_features(out_a, out_b), lse_a, lse_b, out, lse)
-    merge_kernel[(triton.cdiv(T * H, PAIRS),)](*tensors, T, H, *with_tile_sizes(D), PAIRS)
+    merge_kernel[(triton.cdiv(T * H, PAIRS),)](
+        *tensors, T, H, *with_tile_sizes(D), PAIRS, num_warps=WARPS
+    )
 
 
 @triton.jit

@@ -44,7 +44,7 @@ def mla_decode(
         parts, part_lse = out[:, :, None], lse[:, :, None]
     else:
         parts = q.new_empty(T, H, splits, L, dtype=torch.float32)
-        part_lse = q.new_empty(T, H, splits, dtype=torch.float32)
+        part_lse = q.new_empty(splits, T, H, dtype=torch.float32).permute(1, 2, 0)
     tables = block_table, cu_seqlens, seq_lens
     tensors = with_strides(*dense_features(q), cache, *tables, parts, part_lse)
     sizes = with_tile_sizes(L, q.shape[2] - L, least=MIN_DOT)
@@ -123,13 +123,15 @@ def join_kernel(
 ):  # fmt: skip
     """Padding rows read uninitialised parts, which is harmless: their output is undefined."""
     pairs = (tl.program_id(0).to(tl.int64) * PAIRS + tl.arange(0, PAIRS))[:, None]
-    rows, h, ls = pairs // H, pairs % H, tl.arange(0, BL)[None, :]
+    # A 16-bit `out` would give a thread 8 columns, and its loads of `parts` half of each sector.
+    ls = tl.max_contiguous(tl.arange(0, BL), min(BL, 4))[None, :]
+    rows, h = pairs // H, pairs % H
     inside = (rows < T) & (ls < L)
     top, total = tl.full((PAIRS, 1), NEG_INF, tl.float32), tl.zeros((PAIRS, 1), tl.float32)
     weighted = tl.zeros((PAIRS, BL), tl.float32)
     for split in range(splits):
+        one_lse = tl.load(part_lse + split * T * H + pairs, mask=rows < T, other=NEG_INF)
         index = pairs * splits + split
-        one_lse = tl.load(part_lse + index, mask=rows < T, other=NEG_INF)
         one = tl.load(parts + index * L + ls, mask=inside & (one_lse != NEG_INF), other=0.0)
         top, total, weighted = join(one, one_lse, top, total, weighted)
     out += rows * out_s[0] + h * out_s[1] + ls * out_s[2]

@@ -7,7 +7,7 @@ from torch import Tensor
 from harness.backends.triton.common import load_features
 from harness.backends.triton.launch import dense_features, with_strides, with_tile_sizes
 
-PAIRS = 16
+PAIRS = 32
 
 
 def gated_norm(x: Tensor, gate: Tensor, weight: Tensor, out: Tensor, *, eps: float) -> None:

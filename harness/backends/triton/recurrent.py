@@ -13,7 +13,8 @@ def kda_recurrent(
     state: Tensor, cu_seqlens: Tensor, state_indices: Tensor, num_accepted: Tensor, out: Tensor,
     *, lower_bound: float | None,
 ) -> None:  # fmt: skip
-    (_, H, V, K), N, tile = state.shape, len(state_indices), tiles().recurrent
+    (_, H, V, K), N = state.shape, len(state_indices)
+    tile = tiles().recurrent if state_indices.shape[1] > 1 else tiles().one_token
     if N == 0 or len(q) == 0:
         return
     BV = min(triton.next_power_of_2(V), tile.rows)
@@ -57,7 +58,7 @@ def recurrent_kernel(
     rate = tl.exp(tl.load(a_log + h * a_log_s[0]))
     bias = tl.load(dt_bias + h * dt_bias_s[0] + ks * dt_bias_s[1], mask=in_k, other=0.0)
 
-    for i in range(length):
+    for i in range(length if W > 1 else 1):  # A known count frees the registers that a loop holds.
         row = first + i
         q_i = load_features(q, q_s, row, h // GROUP, ks, in_k)
         k_i = load_features(k, k_s, row, h // GROUP, ks, in_k)
