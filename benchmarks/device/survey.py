@@ -76,8 +76,9 @@ def _load(spec: str, options: Namespace) -> Candidate:
     from harness.judging.job import jobs_of
     from harness.judging.plan import contracts_of, make_plan
 
+    platform = choose(options.platform, None, require_device=True).name
     try:
-        loaded = load(spec, choose(options.platform, None, require_device=True).name)
+        loaded = load(spec, platform)
     except Unavailable as error:
         return Candidate(spec, why_not=str(error), is_absent=not options.backend)
     implemented = loaded.backend.implementations
@@ -90,7 +91,7 @@ def _load(spec: str, options: Namespace) -> Candidate:
         loaded.spec,
         loaded.backend.name,
         why_not="",
-        can_emulate=not (spec in BUILT_IN and BUILT_IN[spec].needs_device),
+        can_emulate=not (spec in BUILT_IN and platform in BUILT_IN[spec].needs_device_on),
         tests=[(job.backend, job.contract.name, job.check.name, job.case.id) for job in jobs],
     )
 

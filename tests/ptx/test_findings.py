@@ -142,6 +142,7 @@ def test_what_may_be_harmless_is_a_clue(body, blocks, clue):
 HARMLESS = {
     "the same value from two warps": STORE + LOAD,
     "adjacent bytes": "add.u32 %r0, %tile, %warp; st.shared.u8 [%r0], %warp;",
+    "printing": "call.uni vprintf;",
     "atomics": ZEROED + ADD + "bar.sync 0;" + LOAD,
     "a first store that is volatile": "st.volatile.shared.u32 [tile], 1;",
     "a stray address that is switched off": "setp.eq.u32 %p0, %warp, 9; @%p0 st.u32 [%x+4097], 0;",
