@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from math import gcd
 from typing import Any
 
 from torch import Tensor
@@ -17,9 +18,27 @@ write_rows = import_from("kvcache.set_mla_kv_buffer", "set_mla_kv_buffer")
 paged_layout = import_from("kvcache.paged_rows", "paged_layout")
 route_warp = import_from("moe.moe_route_warp", "moe_route_warp")
 route_warp_covers = import_from("moe.moe_route_warp", "covered")
+keep_top_k = import_from("sampling.renorm", "top_k_renorm_prob")
+keep_top_p = import_from("sampling.renorm", "top_p_renorm_prob")
 verifier = sampling.import_verifier(import_from)
 
 backend = Backend("sglang-compiled", platforms={"cuda"}, known_failures="known-compiled.toml")
+
+
+def _is_aligned(x: Tensor, row_bytes: int) -> bool:
+    """A warp moves a row in the widest vectors, of up to 16 bytes, that give each lane as many."""
+    alignment = gcd(row_bytes, 4) if row_bytes % 128 else gcd(row_bytes // 32, 16)
+    steps = [step for size, step in zip(x.shape[:-1], x.stride(), strict=False) if size > 1]
+    offsets = x.data_ptr(), *(step * x.itemsize for step in steps)
+    return x.stride(-1) == 1 and all(offset % alignment == 0 for offset in offsets)
+
+
+def aligned_rows(x: Tensor) -> bool:
+    return _is_aligned(x, x.shape[-1] * x.itemsize)
+
+
+def aligned_entries(cache: Tensor, latent: Tensor) -> bool:
+    return _is_aligned(cache, latent.shape[1] * cache.itemsize)
 
 
 def mla_cache_write(
@@ -47,6 +66,11 @@ def route_experts(
     weights.copy_(shares)
 
 
+def top_k_top_p(logits: Tensor, top_k: Tensor, top_p: Tensor, out: Tensor) -> None:
+    if len(logits):
+        sampling.filter_probabilities(keep_top_k, keep_top_p, logits, top_k, top_p, out)
+
+
 def merge_attention(
     out_a: Tensor, lse_a: Tensor, out_b: Tensor, lse_b: Tensor, out: Tensor, lse: Tensor
 ) -> None:
@@ -60,12 +84,34 @@ def _bind(op: str, function: Callable[..., None], **declarations: Any) -> None:
     backend.implements(op, **declarations)(sglang_cuda.as_on_a_device()(function))
 
 
-_bind("kda_recurrent", compiled_kda.kda_recurrent)
-_bind("kda_layer", compiled_kda.kda_layer)
+_bind(
+    "kda_recurrent",
+    compiled_kda.kda_recurrent,
+    requires={
+        "a_log dt_bias out": "contiguous",
+        "gate beta": "contiguous-last-axis",
+        "state": "contiguous-rows",
+    },
+)
+_bind(
+    "kda_layer",
+    compiled_kda.kda_layer,
+    requires={"a_log dt_bias": "contiguous", "state": compiled_kda.contiguous_aligned_slots},
+)
 _bind("causal_conv", compiled_kda.causal_conv)
-_bind("causal_conv_prefill", compiled_kda.causal_conv_prefill)
-_bind("mla_cache_write", mla_cache_write, null_slot=0)
-_bind("route_experts", route_experts)
+_bind(
+    "causal_conv_prefill",
+    compiled_kda.causal_conv_prefill,
+    requires={"cu_seqlens state_indices has_initial_state": "contiguous"},
+)
+_bind(
+    "mla_cache_write",
+    mla_cache_write,
+    null_slot=0,
+    requires={"latent": aligned_rows, "k_rope": aligned_rows, "cache latent": aligned_entries},
+)
+_bind("route_experts", route_experts, requires={"logits": aligned_rows, "bias": aligned_rows})
+_bind("top_k_top_p", top_k_top_p)
 _bind("rejection_sample", partial(sampling.verify, verifier))
 if not EMULATED:  # It is in sgl_kernel, which has no source in SGLang's wheel.
     merge_state = sglang_cuda.import_from(

@@ -16,10 +16,15 @@ conv_prefill = import_from("mamba.causal_conv1d", "causal_conv1d_fwd")
 NO_SLOT = -1
 
 
+def contiguous_aligned_slots(state: Tensor) -> bool:
+    is_aligned = state.data_ptr() % 16 == state.stride(0) * state.itemsize % 16 == 0
+    return is_aligned and state[0].is_contiguous()
+
+
 def _slots_of_rows(rows: int, cu_seqlens: Tensor, state_indices: Tensor) -> Tensor:
     """A padding row gets no slot, as in the engine's graphs."""
-    sequence = torch.arange(rows, device=cu_seqlens.device)[:, None]
-    is_owner = (cu_seqlens[:-1] <= sequence) & (sequence < cu_seqlens[1:])
+    row = torch.arange(rows, device=cu_seqlens.device)[:, None]
+    is_owner = (cu_seqlens[:-1] <= row) & (row < cu_seqlens[1:])
     return ((state_indices - NO_SLOT) * is_owner).sum(1).int() + NO_SLOT
 
 

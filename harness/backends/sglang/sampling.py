@@ -81,6 +81,13 @@ def verify(
 def top_k_top_p(logits: Tensor, top_k: Tensor, top_p: Tensor, out: Tensor) -> None:
     if not ON_AMD:
         server_runs("top_k_top_p", "FlashInfer")
+    filter_probabilities(keep_top_k, keep_top_p, logits, top_k, top_p, out)
+
+
+def filter_probabilities(
+    keep_top_k: Callable[..., Tensor], keep_top_p: Callable[..., Tensor], logits: Tensor,
+    top_k: Tensor, top_p: Tensor, out: Tensor,
+) -> None:  # fmt: skip
     # The kernels filter probabilities. The engine runs top-p first, unlike this operation.
     probs = keep_top_p(keep_top_k(logits.float().softmax(-1), top_k), top_p)
     out.copy_(logits.where(probs > 0, -torch.inf))
