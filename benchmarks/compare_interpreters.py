@@ -3,6 +3,8 @@
     harness run --platform cuda --results source [OPTIONS]
     harness run --platform cuda --results compiled --compiled [OPTIONS]
     python -m benchmarks.compare_interpreters source compiled
+
+It groups the differences by backend and operation. docs/emulation.md explains each.
 """
 
 import sys

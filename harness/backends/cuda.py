@@ -116,12 +116,10 @@ def _build(
 
     virtual = nvcc.virtual_architecture(arch)
     if is_emulated:
-        how = f"-code={virtual}", "-cudart=none", "-cudadevrt=none", "--keep"
+        how = [f"-code={virtual}", "-cudart=none", "-cudadevrt=none", "--keep"]
     else:
-        how = (
-            f"-code={virtual.replace('compute', 'sm')}",
-            *(f"-L{x}/lib" for x in nvcc.pip_toolkits()),
-        )
+        how = [f"-code={virtual.replace('compute', 'sm')}"]
+        how += [f"-L{toolkit}/lib" for toolkit in nvcc.pip_toolkits()]
     ffi = f"-L{Path(libinfo.find_libtvm_ffi()).parent}", "-ltvm_ffi"
     nvcc.nvcc(
         "-shared", f"-arch={virtual}", *how, *flags, *files, *ffi, "-o", "module.so", cwd=folder
@@ -147,7 +145,7 @@ def _on_host_tensors(function: Callable[..., Any]) -> Callable[..., Any]:
 
     def as_on_gpu(tensor: Tensor) -> Any:
         RECENT.note(tensor)
-        capsule = torch.utils.dlpack.to_dlpack(tensor)
+        capsule = torch.to_dlpack(tensor)
         pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
         described = pointer_in(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
         ctypes.c_int32.from_address(described + _DLPACK_DEVICE_OFFSET).value = _DLPACK_CUDA

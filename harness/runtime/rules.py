@@ -75,7 +75,7 @@ def stray_changes(call: Call) -> Iterator[Finding]:
         if outside.any():
             buffer = memory.buffers[name]
             address = buffer.data_ptr() + int(outside.int().argmax()) * buffer.itemsize
-            where = View(name, before[name]).locate(address)
+            where = View(name, before[name]).locate(address, buffer.itemsize)
             yield finding("stray-write/outside", name, count=int(outside.sum()), where=where)
     yield from call.stray_writes
 

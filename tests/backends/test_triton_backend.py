@@ -76,7 +76,7 @@ AWKWARD_ROWS = {
     "descending": ROW.sort(descending=True).values,
     "masked with the lowest number": ROW.where(ROW > 1, torch.finfo().min),
     "tiny": ROW * 1e-40,
-    "one is infinite": ROW.where(ROW != ROW[7], torch.inf),
+    "one is infinite": ROW.where(ROW[7] != ROW, torch.inf),
 }
 
 

@@ -81,8 +81,10 @@ class HostCalls:
             start, size = parameter.address, parameter.declaration.size
             packed[start : start + size] = ctypes.string_at(arguments[n], size)
         pointers, tensors = _tensors_of(kernel, packed)
-        sizes: Any = tuple(grid[:3]), tuple(block[:3])
-        frozen = KernelLaunch(kernel, self.arch, *sizes, shared_bytes, bytes(packed), pointers)
+        blocks, threads = (grid[0], grid[1], grid[2]), (block[0], block[1], block[2])
+        frozen = KernelLaunch(
+            kernel, self.arch, blocks, threads, shared_bytes, bytes(packed), pointers
+        )
         if reason := _why_invalid(frozen, most_shared_bytes):
             line = backend_line(traceback.walk_stack(sys._getframe()))
             checker.active().fail(finding("kernel/launch", kernel.name, line=line, reason=reason))
@@ -132,7 +134,8 @@ def _kept(call: Callable[..., None]) -> Callable[..., bool]:
 
 def _tensors_of(kernel: PtxKernel, packed: bytearray) -> tuple[dict[int, str], dict[str, Tensor]]:
     """A pointer into the middle of a tensor may go anywhere in its allocation."""
-    pointers, tensors = {}, {}
+    pointers: dict[int, str] = {}
+    tensors: dict[str, Tensor] = {}
     for offset in range(0, len(packed) - 7, 8):
         address = int.from_bytes(packed[offset : offset + 8], "little")
         if (holder := RECENT.around(address)) is not None:

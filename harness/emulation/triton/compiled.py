@@ -97,7 +97,8 @@ class Launcher:
             given += _parameters(
                 "Triton's scratch", "*", torch.empty(size, dtype=torch.uint8), descriptors
             )
-        packed, pointers, tensors = bytearray(kernel.parameter_bytes), {}, {}
+        packed, tensors = bytearray(kernel.parameter_bytes), {}
+        pointers: dict[int, str] = {}
         for place, (name, value, tensor) in zip(kernel.parameters, given, strict=False):
             size = place.declaration.size
             if tensor is not None:

@@ -41,5 +41,5 @@ def with_wide_heads(pair: Pair, tensors: tiny.Tensors) -> tuple[Pair, tiny.Tenso
     target, draft = ({**x, **SIZES} for x in (pair.target_document, pair.draft_document))
     return (
         replace(pair, target_document=target, draft_document=draft),
-        tensors | {name: change(tensors[name]) for name, change in changes.items()},
+        {**tensors, **{name: change(tensors[name]) for name, change in changes.items()}},
     )
