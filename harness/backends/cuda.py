@@ -145,7 +145,7 @@ def _on_host_tensors(function: Callable[..., Any]) -> Callable[..., Any]:
 
     def as_on_gpu(tensor: Tensor) -> Any:
         RECENT.note(tensor)
-        capsule = torch.to_dlpack(tensor)
+        capsule = torch._C._to_dlpack(tensor)
         pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
         described = pointer_in(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
         ctypes.c_int32.from_address(described + _DLPACK_DEVICE_OFFSET).value = _DLPACK_CUDA
