@@ -3,24 +3,17 @@
 The file exports them with tvm-ffi, as FlashInfer's and SGLang's do.
 """
 
-import ctypes
 import importlib.util
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from harness import emulation
 from harness.core.errors import BadInput
 from harness.emulation.building import built, contents
-from harness.emulation.cuda_host import library, nvcc
-from harness.emulation.cuda_host.calls import CURRENT_STREAM
-from harness.emulation.cuda_host.tensors import RECENT
-from harness.emulation.graphs.addresses import map_instances
-from harness.emulation.ptx.kernel import PtxKernel, PtxModule
+from harness.emulation.cuda_host import ffi, nvcc
 from harness.runtime.backend import Backend
 from harness.runtime.watchdog import WATCHDOG
 
@@ -49,11 +42,12 @@ def build_module(files: Sequence[Path], flags: Sequence[str], version: object) -
     flags = [*_FLAGS, *_includes(), *flags]
     standard = [flag for flag in flags if flag.startswith("-std=")][-1]
     flags = [standard, *(flag for flag in flags if not flag.startswith("-std="))]
-    key = nvcc.version(), arch, is_emulated, list(map(str, files)), flags, version
+    how = ffi.NVCC_FLAGS if is_emulated else "for a device"
+    key = nvcc.version(), arch, how, list(map(str, files)), flags, version
     with WATCHDOG.waiting_for_a_compiler():
         folder = built("cuda", key, lambda folder: _build(files, flags, arch, is_emulated, folder))
         if is_emulated:
-            library.load(folder / "module.so", arch, _kernels_in(folder))
+            ffi.load(folder / "module.so", arch)
     return CudaModule(folder / "module.so", is_emulated)
 
 
@@ -84,7 +78,7 @@ class CudaModule:
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         function = getattr(self._module, name)
-        return _on_host_tensors(function) if self._is_emulated else function
+        return ffi.on_host_tensors(function) if self._is_emulated else function
 
 
 def _chip() -> tuple[str, bool]:
@@ -116,46 +110,14 @@ def _build(
 
     virtual = nvcc.virtual_architecture(arch)
     if is_emulated:
-        how = [f"-code={virtual}", "-cudart=none", "-cudadevrt=none", "--keep"]
+        how = [f"-code={virtual}", *ffi.NVCC_FLAGS]
     else:
         how = [f"-code={virtual.replace('compute', 'sm')}"]
         how += [f"-L{toolkit}/lib" for toolkit in nvcc.pip_toolkits()]
-    ffi = f"-L{Path(libinfo.find_libtvm_ffi()).parent}", "-ltvm_ffi"
+    libraries = f"-L{Path(libinfo.find_libtvm_ffi()).parent}", "-ltvm_ffi"
     nvcc.nvcc(
-        "-shared", f"-arch={virtual}", *how, *flags, *files, *ffi, "-o", "module.so", cwd=folder
+        "-shared", f"-arch={virtual}", *how, *flags, *files, *libraries, "-o", folder / "module.so"
     )
-    for file in folder.iterdir():
-        if file.suffix not in (".so", ".ptx"):
-            file.unlink()
-
-
-def _kernels_in(folder: Path) -> Callable[[str], PtxKernel]:
-    read = cache(lambda file: PtxModule(file.read_text(errors="replace")))
-
-    @cache
-    def find(name: str) -> PtxKernel:
-        modules = map(read, sorted(folder.glob("*.ptx")))
-        return next(each for each in modules if name in each.text.headers).kernel(name)
-
-    return find
-
-
-def _on_host_tensors(function: Callable[..., Any]) -> Callable[..., Any]:
-    import tvm_ffi
-
-    def as_on_gpu(tensor: Tensor) -> Any:
-        RECENT.note(tensor)
-        capsule = torch._C._to_dlpack(tensor)
-        pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-        described = pointer_in(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
-        ctypes.c_int32.from_address(described + _DLPACK_DEVICE_OFFSET).value = _DLPACK_CUDA
-        return tvm_ffi.from_dlpack(capsule)
-
-    def call(*arguments: Any) -> Any:
-        with tvm_ffi.use_raw_stream(tvm_ffi.device("cuda:0"), CURRENT_STREAM):
-            return function(*map_instances(Tensor, as_on_gpu, arguments))
-
-    return call
 
 
 def _with_keywords_last(function: Callable[..., Any]) -> Callable[..., None]:

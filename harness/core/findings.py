@@ -145,6 +145,7 @@ _CLUES = {
     "memory/warp-race": (
         "Two warps share an element of `{argument}` with no barrier between:" + _WARPS
     ),
+    "kernel/idle-lane": "A shuffle reads a lane that is not running, or is not in the mask{at}",
     "shared/unwritten": (
         "A kernel {access} byte {offset} of shared memory before anything has written it{at}"
     ),

@@ -16,6 +16,7 @@ MAX_MESSAGE = 2000  # characters of an exception's text
 ENGINE_PACKAGES = ("aiter", "fla", "flashinfer", "sglang", "vllm", "vllm_ascend")
 HARNESS = Path(__file__).parents[1]
 _LIBRARIES = ("numpy", "pydantic", "torch", "triton")
+_CUDA_LOADER = HARNESS / "backends" / "cuda.py"
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
 
 
@@ -23,7 +24,9 @@ _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
 def is_backend_code(file: str) -> bool:
     path = Path(file)
     if path.is_relative_to(HARNESS):
-        return path.relative_to(HARNESS).parts[0] in ("backends", "faults")
+        return path.relative_to(HARNESS).parts[0] in ("backends", "faults") and path != _CUDA_LOADER
+    if "tvm_ffi" in path.parts or file == "<unknown>":  # It adds frames of compiled code.
+        return False
     is_python = path.is_relative_to(_STANDARD_LIBRARY) and "site-packages" not in path.parts
     in_library = any(is_in_package(file, name) for name in _LIBRARIES)
     return not (is_python or in_library or file.startswith("<frozen"))

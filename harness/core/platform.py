@@ -48,6 +48,8 @@ class Platform:
             raise BadInput(
                 "--compiled emulates only NVIDIA's chips. Use --platform cuda, or drop it."
             )
+        if self.emulated and self.arch not in ("sm_80", "sm_90"):
+            raise BadInput(f"--compiled emulates sm_80 and sm_90, and not {self.arch}.")
         return replace(self, compiled=self.emulated)
 
     def device_count(self) -> int:

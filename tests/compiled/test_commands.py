@@ -83,6 +83,8 @@ def test_a_cuda_files_failure_gets_a_repro_folder(shell, tmp_path):
 def test_only_nvidias_compiled_code_is_emulated(plan):
     with pytest.raises(BadInput, match="only NVIDIA's chips"):
         plan("--platform=rocm", "--emulate", "--compiled")
+    with pytest.raises(BadInput, match="and not sm_100"):
+        plan("--platform=cuda", "--emulate", "--compiled", "--arch=sm_100")
     with pytest.raises(BadInput, match="Add --platform cuda"):
         plan("--platform=rocm", "--emulate", "--backend", ROOT / "examples/my_kernel.cu")
 

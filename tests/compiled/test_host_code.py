@@ -9,6 +9,7 @@ import torch
 from harness import emulation, load_cuda
 from harness.core.errors import BadInput, CannotEmulate
 from harness.core.findings import Failure
+from harness.emulation.cuda_host.tensors import RECENT
 from harness.emulation.graphs.recorder import GraphRecorder
 from harness.emulation.memory.checker import Checker, Order
 
@@ -74,6 +75,57 @@ def test_a_graph_freezes_a_launch_and_refuses_a_download(module):
     assert x.tolist() == [4] * 8
     with pytest.raises(Exception, match="captur"), Checker({}).watching(), graph.recording([x]):
         module.first(x)
+
+
+@pytest.mark.parametrize("function", ["with_malloc", "with_tensor"])
+def test_scratch_starts_as_garbage_has_bounds_and_outlives_a_capture(module, function):
+    call, x, graph = getattr(module, function), zeros(2), GraphRecorder()
+    with Checker({}).watching():
+        call(x, 2, True)
+        assert (x.tolist(), RECENT.allocated) == ([4, 5], {})
+        with graph.recording([x.zero_()]):
+            call(x, 2, True)
+        graph.replay()
+    assert x[1] == 5
+    with pytest.raises(Failure, match="offset 8 is past its end"), Checker({}).watching():
+        call(x, 3, True)
+    RECENT.allocated.clear()
+
+
+def test_a_graph_refuses_cudamalloc(module):
+    x, graph = zeros(2), GraphRecorder()
+    with pytest.raises(Exception, match="cudaMalloc"), Checker({}).watching(), graph.recording([x]):
+        module.with_malloc(x, 2, False)
+
+
+def test_occupancy_follows_a_kernels_bounds_and_shared_memory(module):
+    assert (module.best_block(), module.blocks_at_once()) == (96, 228 // 41)
+
+
+TWIN = """#include <tvm/ffi/function.h>
+#include "amount.h"
+static __global__ void kernel(int *x) {{ *x += AMOUNT * {factor}; }}
+static void run(int64_t address) {{ kernel<<<1, 1>>>((int *)address); }}
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(times_{factor}, run);"""
+
+
+@pytest.mark.soak
+def test_files_and_static_kernels_may_share_a_name(module, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, text in {
+        "include/amount.h": "#define AMOUNT 7",
+        "a b/ké.cu": TWIN.format(factor=1),
+        "c/ké.cu": TWIN.format(factor=10),
+    }.items():
+        Path(name).parent.mkdir()
+        Path(name).write_text(text)
+    both, x = load_cuda("a b/ké.cu", "c/ké.cu", flags=["-Iinclude"]), zeros(1)
+    with Checker({"x": x}, ["x"]).watching():
+        both.times_1(x.data_ptr())
+        both.times_10(x.data_ptr())
+    assert x.item() == 77
+    with pytest.raises(Failure, match=r"ké\.cu:3 in kernel"), Checker({"x": x}).watching():
+        both.times_1(x.data_ptr())
 
 
 def test_a_race_of_a_load_with_a_later_store_shows_only_in_the_second_order(module):

@@ -19,6 +19,7 @@ INIT = when("eq %thread, 0", "mbarrier.init.shared.b64 [full], 1;") + "bar.sync 
 ZEROED = "st.shared.u32 [tile], 0; bar.sync 0;"
 STORE, LOAD = "st.shared.u32 [tile], 1;", "ld.shared.u32 %r0, [tile];"
 ADD = "red.shared.add.u32 [tile], 1;"
+SHUFFLE = "shfl.sync.bfly.b32 %r0, %thread, 1, 31, {mask};"
 COPY = "cp.async.ca.shared.global [tile], [%x], 4; cp.async.commit_group;"
 
 
@@ -132,14 +133,26 @@ def test_a_fault_is_found_in_any_order(finding, fault):
         (when("eq %block, 0", STORE) + "bar.sync 0;" + LOAD, 2, "shared/unwritten"),
         (one_thread("st.global.u32 [%x], %block;"), 2, "memory/race"),
         ("st.global.u32 [%x], %warp;", 1, "memory/warp-race"),
+        (when("eq %thread, 7", "ret;") + SHUFFLE.format(mask=-1), 1, "kernel/idle-lane"),
+        (SHUFFLE.format(mask=0xFFFF), 1, "kernel/idle-lane"),
     ],
-    ids=["load", "atomic", "another block's store", "blocks", "warps"],
+    ids=["load", "atomic", "another block's store", "blocks", "warps", "exited", "unnamed"],
 )
 def test_what_may_be_harmless_is_a_clue(body, blocks, clue):
     assert remarks_on(body, blocks=blocks) == [clue]
 
 
+def test_an_idle_lane_gives_other_garbage_in_each_order():
+    body = when("ge %thread, 1", "ret;") + SHUFFLE.format(mask=-1) + "st.global.u32 [%x], %r0;"
+    case = Case(body, {"x": np.zeros(1, "u4")}, {}, 32, 1, 256)
+    read = [results_of(case, order=order)[0]["x"][0] for order in Order]
+    assert read == [0xFFFFFFFF, 0x7B7B7B7B, 0xFBFBFBFB]
+
+
 HARMLESS = {
+    "a shuffle within half a warp": when("lt %thread, 16", SHUFFLE.format(mask=0xFFFF)),
+    "a wait for the timer": "{ .reg .pred early; AGAIN: mov.u64 %d0, %globaltimer;"
+    "setp.lt.u64 early, %d0, 1000; @early bra AGAIN; }",
     "the same value from two warps": STORE + LOAD,
     "adjacent bytes": "add.u32 %r0, %tile, %warp; st.shared.u8 [%r0], %warp;",
     "printing": "call.uni vprintf;",

@@ -53,7 +53,7 @@ def load_extensions() -> None:
     assert spec.submodule_search_locations
     for name in EXTENSIONS:
         file = Path(spec.submodule_search_locations[0], f"{name}.abi3.so")
-        library.load(file, chip[1], lambda kernel: _find_kernel(kernel, chip[1]))
+        library.load(file, chip[1], lambda kernel, image: _find_kernel(kernel, chip[1]))
 
 
 @cache

@@ -1,7 +1,8 @@
-"""What the stand-in for the CUDA runtime asks of Python: to launch, fill, copy and wait."""
+"""What the stand-in for the CUDA runtime asks of Python: to launch, allocate, copy and wait."""
 
 import ctypes
 import math
+import os
 import sys
 import traceback
 from collections.abc import Callable
@@ -22,25 +23,29 @@ from harness.core.frames import backend_line
 from harness.emulation.cuda_host.tensors import RECENT
 from harness.emulation.graphs import recorder
 from harness.emulation.memory import checker
-from harness.emulation.memory.checker import Access
+from harness.emulation.memory.checker import Access, Order
 from harness.emulation.memory.views import View
 from harness.emulation.ptx.kernel import PtxKernel
-from harness.emulation.ptx.launch import KernelLaunch, launch
+from harness.emulation.ptx.launch import GARBAGE, KernelLaunch, launch
 
 CURRENT_STREAM = 0xC0DA0  # Any handle will do but the default stream's, which is 0.
 DEFAULT_SHARED_BYTES, MOST_THREADS = 48 * 1024, 1024
-FindKernel = Callable[[str], PtxKernel]  # by its mangled name
+FindKernel = Callable[[str, int], PtxKernel]  # by its mangled name, and its fat binary's address
 
+
+class RegisteredKernel(ctypes.Structure):
+    _fields_ = (
+        *(("library", c_char_p), ("name", c_char_p)),
+        *(("image", c_void_p), ("most_shared_bytes", c_int)),
+    )
+
+
+_KERNEL, _SIZES = POINTER(RegisteredKernel), POINTER(c_uint)
 _SIGNATURES: dict[str, list[Any]] = {
-    "launch": [
-        c_char_p,
-        c_char_p,
-        *[POINTER(c_uint)] * 2,
-        POINTER(c_void_p),
-        c_size_t,
-        c_int,
-        c_void_p,
-    ],
+    "launch": [_KERNEL, _SIZES, _SIZES, POINTER(c_void_p), c_size_t, c_void_p],
+    "describe": [_KERNEL, POINTER(c_int), POINTER(c_size_t)],
+    "allocate": [POINTER(c_void_p), c_size_t, c_int],
+    "free": [c_void_p],
     "fill": [c_void_p, c_int, c_size_t, c_void_p],
     "copy": [c_void_p, c_void_p, c_size_t, c_void_p],
     "synchronize": [],
@@ -72,10 +77,10 @@ class HostCalls:
         host.multiprocessors, host.shared_bytes = RESOURCES[arch]
 
     def launch(
-        self, library: bytes, name: bytes, grid: Any, block: Any, arguments: Any,
-        shared_bytes: int, most_shared_bytes: int, stream: int | None,
+        self, registered: Any, grid: Any, block: Any, arguments: Any, shared_bytes: int,
+        stream: int | None,
     ) -> None:  # fmt: skip
-        kernel = self.libraries[Path(library.decode())](name.decode())
+        kernel = self._kernel(registered.contents)
         packed = bytearray(kernel.parameter_bytes)
         for n, parameter in enumerate(kernel.parameters):
             start, size = parameter.address, parameter.declaration.size
@@ -85,13 +90,28 @@ class HostCalls:
         frozen = KernelLaunch(
             kernel, self.arch, blocks, threads, shared_bytes, bytes(packed), pointers
         )
-        if reason := _why_invalid(frozen, most_shared_bytes):
+        if reason := _why_invalid(frozen, registered.contents.most_shared_bytes):
             line = backend_line(traceback.walk_stack(sys._getframe()))
             checker.active().fail(finding("kernel/launch", kernel.name, line=line, reason=reason))
         _require_current(stream, kernel.name)
         RECENT.launches += 1
         if emulation.runs_kernels():
             launch(frozen, tensors)
+
+    def describe(self, registered: Any, most_threads: Any, static_shared_bytes: Any) -> None:
+        kernel = self._kernel(registered.contents)
+        most_threads[0], static_shared_bytes[0] = _most_threads(kernel), kernel.static_shared_bytes
+
+    def allocate(self, address: Any, size: int, can_be_captured: bool) -> None:
+        if not can_be_captured:
+            recorder.refuse("`cudaMalloc` waits for the device")
+        memory = torch.full([size], GARBAGE[Order.FORWARD], dtype=torch.uint8)
+        address[0] = memory.data_ptr()
+        RECENT.allocated[memory.data_ptr()] = memory
+
+    def free(self, address: int | None) -> None:
+        if address and not recorder.is_capturing():  # A graph keeps what it has allocated.
+            RECENT.allocated.pop(address, None)
 
     def fill(self, target: int, value: int, size: int, stream: int | None) -> None:
         _require_current(stream, "cudaMemsetAsync")
@@ -116,6 +136,10 @@ class HostCalls:
     def lacks(self, name: bytes) -> None:
         raise CannotEmulate(name.decode())
 
+    def _kernel(self, registered: RegisteredKernel) -> PtxKernel:
+        find = self.libraries[Path(os.fsdecode(registered.library))]
+        return find(registered.name.decode(), registered.image)
+
 
 def _kept(call: Callable[..., None]) -> Callable[..., bool]:
     """An exception cannot pass through C++, so the checker keeps it until the backend returns."""
@@ -138,23 +162,31 @@ def _tensors_of(kernel: PtxKernel, packed: bytearray) -> tuple[dict[int, str], d
     tensors: dict[str, Tensor] = {}
     for offset in range(0, len(packed) - 7, 8):
         address = int.from_bytes(packed[offset : offset + 8], "little")
-        if (holder := RECENT.around(address)) is not None:
-            name = f"parameter {sum(each.address <= offset for each in kernel.parameters)}"
-            name += f" at byte {offset}" * (name in tensors)
-            exact = RECENT.starting_at(address)
-            tensors[name] = holder if exact is None else exact
-            pointers |= {} if exact is None else {offset: name}
+        if (holder := RECENT.around(address)) is None:
+            continue
+        name = f"parameter {sum(each.address <= offset for each in kernel.parameters)}"
+        if name in tensors:  # a struct with several pointers
+            name += f" at byte {offset}"
+        if (exact := RECENT.starting_at(address)) is None:
+            tensors[name] = holder
+        else:
+            tensors[name], pointers[offset] = exact, name
     return pointers, tensors
+
+
+def _most_threads(kernel: PtxKernel) -> int:
+    declared = kernel.directive("maxntid") or kernel.directive("reqntid") or MOST_THREADS
+    return min(declared, MOST_THREADS)
 
 
 def _why_invalid(frozen: KernelLaunch, most_shared_bytes: int) -> str | None:
     kernel, threads, grid = frozen.kernel, math.prod(frozen.block), frozen.grid
-    most_threads = kernel.directive("maxntid") or kernel.directive("reqntid") or MOST_THREADS
+    most_threads = _most_threads(kernel)
     if most_shared_bytes < 0:
         most_shared_bytes = max(DEFAULT_SHARED_BYTES - kernel.static_shared_bytes, 0)
     if min(grid) == 0 or max(grid[1:]) >= 2**16 or grid[0] >= 2**31:
         return f"its grid is {grid}"
-    if not 0 < threads <= min(most_threads, MOST_THREADS) or frozen.block[2] > 64:
+    if not 0 < threads <= most_threads or frozen.block[2] > 64:
         return f"its block is {frozen.block}, and may have {most_threads} threads"
     if frozen.dynamic_shared_bytes > most_shared_bytes:
         asked = frozen.dynamic_shared_bytes

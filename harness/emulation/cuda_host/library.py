@@ -6,6 +6,8 @@ import re
 from functools import cache
 from pathlib import Path
 
+import torch
+
 from harness.emulation.building import built, contents, host_compiler, run_tool
 from harness.emulation.cuda_host import nvcc
 from harness.emulation.cuda_host.calls import FindKernel, HostCalls
@@ -21,7 +23,7 @@ def load(file: Path, arch: str, find_kernel: FindKernel) -> None:
     It is loaded as a dependency of a small library that names the stand-in first. So the stand-in
     wins even where a CUDA build of torch has loaded the real runtime.
     """
-    runtime, path, calls = _stand_in(arch)
+    runtime, path, calls = stand_in(arch)
     calls.libraries[file] = find_kernel
     key = str(file), file.stat().st_mtime, str(path)
     folder = built("loader", key, lambda folder: _link_loader(file, runtime, path, folder))
@@ -29,12 +31,13 @@ def load(file: Path, arch: str, find_kernel: FindKernel) -> None:
 
 
 @cache
-def _stand_in(arch: str) -> tuple[ctypes.CDLL, Path, HostCalls]:
+def stand_in(arch: str) -> tuple[ctypes.CDLL, Path, HostCalls]:
     sources = sorted(_HERE.glob("*.cpp"))
 
     def make(folder: Path) -> None:
         flags = "-std=c++17", "-shared", "-cudart=none", "-cudadevrt=none", "-Xcompiler=-fPIC"
-        nvcc.nvcc(*flags, "-Xlinker=-Bsymbolic", *sources, "-o", folder / "runtime.so")
+        dlpack = f"-I{Path(torch.__file__).parent / 'include'}"
+        nvcc.nvcc(*flags, dlpack, "-Xlinker=-Bsymbolic", *sources, "-o", folder / "runtime.so")
 
     key = nvcc.version(), contents([*sources, _HERE / "runtime.h"])
     path = built("runtime", key, make) / "runtime.so"
@@ -42,7 +45,7 @@ def _stand_in(arch: str) -> tuple[ctypes.CDLL, Path, HostCalls]:
     return runtime, path, HostCalls(runtime, arch)
 
 
-def _link_loader(file: Path, runtime: ctypes.CDLL, stand_in: Path, folder: Path) -> None:
+def _link_loader(file: Path, runtime: ctypes.CDLL, runtime_file: Path, folder: Path) -> None:
     """Each library of CUDA's that it needs is an empty one, and each function of CUDA's that the
     stand-in does not have says so when it is called."""
     link = host_compiler(), "-shared", "-fPIC"
@@ -56,7 +59,7 @@ def _link_loader(file: Path, runtime: ctypes.CDLL, stand_in: Path, folder: Path)
     lacking = [x for x in undefined if _CUDA_FUNCTION.fullmatch(x) and not hasattr(runtime, x)]
     stubs = (f'void {name}() {{ lacks("{name}"); }}' for name in lacking)
     (folder / "lacking.c").write_text("\n".join(["void lacks(const char *);", *stubs]))
-    libraries = "-Wl,--no-as-needed,-rpath,$ORIGIN", stand_in, *absent, file
+    libraries = "-Wl,--no-as-needed,-rpath,$ORIGIN", runtime_file, *absent, file
     run_tool(
         *link,
         "-fexceptions",

@@ -37,8 +37,8 @@ def version() -> str:
     return run_tool(find_nvcc(), "--version")
 
 
-def nvcc(*arguments: object, cwd: Path | None = None) -> str:
-    return run_tool(find_nvcc(), "-ccbin", host_compiler(), *arguments, cwd=cwd)
+def nvcc(*arguments: object) -> str:
+    return run_tool(find_nvcc(), "-ccbin", host_compiler(), *arguments)
 
 
 def virtual_architecture(arch: str) -> str:
@@ -51,4 +51,4 @@ def sources_and_headers(files: Sequence[Path], flags: Sequence[str]) -> set[Path
     """All that a build reads, apart from the system's headers."""
     rule = nvcc("-MM", *flags, *files).replace("\\\n", "")
     names = (name.replace("\\ ", " ") for name in re.findall(r"(?:\\ |\S)+", rule))
-    return {path for name in names if (path := Path(os.path.normpath(name))).is_file()}
+    return {path for name in names if (path := Path(os.path.normpath(Path.cwd() / name))).is_file()}

@@ -4,30 +4,26 @@
 #include <cuda_runtime_api.h>
 #include <dlfcn.h>
 
-#include <algorithm>
-#include <cstring>
 #include <map>
 
 Host host;
 
 namespace {
-constexpr int DEFAULT_SHARED_BYTES = 48 * 1024, THREADS = 2048, BLOCKS = 32;
-
-struct Kernel {
-  const char *name;
-  int most_shared_bytes = -1;  // unless cudaFuncSetAttribute has raised it
-};
 std::map<const void *, Kernel> kernels;  // by the address of the host's stub
+
+Kernel &kernel_of(const void *stub) {
+  Dl_info library;
+  auto found = kernels.find(stub);
+  if (found == kernels.end() || !dladdr(stub, &library)) lacks("a kernel that is not registered");
+  found->second.library = library.dli_fname;
+  return found->second;
+}
 
 struct { dim3 grid, block; size_t shared; cudaStream_t stream; } configured;  // by <<< >>>
 
 cudaError_t launch(const void *stub, dim3 grid, dim3 block, void **arguments, size_t shared,
                    cudaStream_t stream) {
-  Dl_info library;
-  auto found = kernels.find(stub);
-  if (found == kernels.end() || !dladdr(stub, &library)) lacks("a launch of an unregistered kernel");
-  require(host.launch(library.dli_fname, found->second.name, &grid.x, &block.x, arguments, shared,
-                      found->second.most_shared_bytes, stream));
+  require(host.launch(&kernel_of(stub), &grid.x, &block.x, arguments, shared, stream));
   return cudaSuccess;
 }
 }  // namespace
@@ -39,11 +35,14 @@ void lacks(const char *name) {
   require(false);
 }
 
-void **__cudaRegisterFatBinary(void *) { return nullptr; }
+// The wrapper's second word is the address of the fat binary, which serves as its handle.
+void *__cudaRegisterFatBinary(void **wrapper) { return wrapper[1]; }
 void __cudaRegisterFatBinaryEnd() {}
 void __cudaUnregisterFatBinary() {}
 void __cudaRegisterVar() {}
-void __cudaRegisterFunction(void **, const void *stub, char *, const char *name) { kernels[stub] = {name}; }
+void __cudaRegisterFunction(void *image, const void *stub, char *, const char *name) {
+  kernels[stub] = {nullptr, name, image};
+}
 
 unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block, size_t shared, cudaStream_t stream) {
   configured = {grid, block, shared, stream};
@@ -78,58 +77,19 @@ cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *config, const void *st
 cudaError_t cudaFuncSetAttribute(const void *stub, cudaFuncAttribute attribute, int value) {
   if (attribute != cudaFuncAttributeMaxDynamicSharedMemorySize) return cudaSuccess;
   if (value > host.shared_bytes) return cudaErrorInvalidValue;
-  kernels[stub].most_shared_bytes = value;
+  kernel_of(stub).most_shared_bytes = value;
   return cudaSuccess;
 }
 
-// Registers and static shared memory are not counted, in these three.
-cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *found, const void *) {
+// Its registers are not known, since ptxas does not run.
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *found, const void *stub) {
+  const Kernel &kernel = kernel_of(stub);
   *found = {};
-  found->maxThreadsPerBlock = 1024, found->maxDynamicSharedSizeBytes = DEFAULT_SHARED_BYTES;
+  require(host.describe(&kernel, &found->maxThreadsPerBlock, &found->sharedSizeBytes));
+  found->maxDynamicSharedSizeBytes = kernel.most_shared_bytes >= 0
+                                         ? kernel.most_shared_bytes
+                                         : DEFAULT_SHARED_BYTES - found->sharedSizeBytes;
   found->ptxVersion = found->binaryVersion = host.capability;
-  return cudaSuccess;
-}
-
-cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, const void *, int threads,
-                                                          size_t shared) {
-  *blocks = std::min({BLOCKS, THREADS / threads, int((host.shared_bytes + 1024) / (shared + 1024))});
-  return cudaSuccess;
-}
-
-cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int *blocks, const void *stub,
-                                                                   int threads, size_t shared, unsigned) {
-  return cudaOccupancyMaxActiveBlocksPerMultiprocessor(blocks, stub, threads, shared);
-}
-
-cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attribute, int) {
-  const std::map<cudaDeviceAttr, int> known = {
-      {cudaDevAttrComputeCapabilityMajor, host.capability / 10},
-      {cudaDevAttrComputeCapabilityMinor, host.capability % 10},
-      {cudaDevAttrMultiProcessorCount, host.multiprocessors},
-      {cudaDevAttrMaxSharedMemoryPerBlock, DEFAULT_SHARED_BYTES},
-      {cudaDevAttrMaxSharedMemoryPerBlockOptin, host.shared_bytes},
-      {cudaDevAttrMaxSharedMemoryPerMultiprocessor, host.shared_bytes + 1024},
-      {cudaDevAttrReservedSharedMemoryPerBlock, 1024},
-      {cudaDevAttrMaxThreadsPerBlock, 1024},
-      {cudaDevAttrMaxThreadsPerMultiProcessor, THREADS},
-      {cudaDevAttrMaxBlocksPerMultiprocessor, BLOCKS},
-      {cudaDevAttrMaxGridDimX, 0x7fffffff},
-      {cudaDevAttrWarpSize, 32},
-      {cudaDevAttrCooperativeLaunch, 1},
-  };
-  if (!known.count(attribute)) lacks(("cudaDeviceGetAttribute " + std::to_string(attribute)).c_str());
-  return *value = known.at(attribute), cudaSuccess;
-}
-
-cudaError_t cudaGetDeviceProperties(cudaDeviceProp *chip, int) {
-  *chip = {};
-  std::strcpy(chip->name, "emulated");
-  chip->major = host.capability / 10, chip->minor = host.capability % 10;
-  chip->multiProcessorCount = host.multiprocessors, chip->warpSize = 32;
-  chip->maxThreadsPerBlock = 1024, chip->maxThreadsPerMultiProcessor = THREADS;
-  chip->maxGridSize[0] = 0x7fffffff, chip->maxGridSize[1] = chip->maxGridSize[2] = 0xffff;
-  chip->sharedMemPerBlock = DEFAULT_SHARED_BYTES, chip->sharedMemPerBlockOptin = host.shared_bytes;
-  chip->sharedMemPerMultiprocessor = host.shared_bytes + 1024;
   return cudaSuccess;
 }
 
@@ -154,9 +114,6 @@ cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus *status)
 cudaError_t cudaGetLastError() { return cudaSuccess; }
 cudaError_t cudaPeekAtLastError() { return cudaSuccess; }
 const char *cudaGetErrorString(cudaError_t error) { return error ? "invalid argument" : "no error"; }
-cudaError_t cudaGetDevice(int *device) { return *device = 0, cudaSuccess; }
-cudaError_t cudaGetDeviceCount(int *count) { return *count = 1, cudaSuccess; }
-cudaError_t cudaSetDevice(int) { return cudaSuccess; }
 cudaError_t cudaRuntimeGetVersion(int *version) { return *version = CUDART_VERSION, cudaSuccess; }
 cudaError_t cudaDriverGetVersion(int *version) { return cudaRuntimeGetVersion(version); }
 }

@@ -23,6 +23,7 @@ class RecentTensors:
     def __init__(self) -> None:
         self._noted: deque[Noted] = deque(maxlen=REMEMBERED)
         self.launches = 0
+        self.allocated: dict[int, Tensor] = {}  # by host code, and not yet freed
 
     def note(self, tensor: Tensor) -> None:
         start, size = tensor.untyped_storage().data_ptr(), tensor.untyped_storage().nbytes()
@@ -33,6 +34,8 @@ class RecentTensors:
 
     def starting_at(self, address: int) -> Tensor | None:
         """None too if one call has taken the addresses of two views that both start there."""
+        if address in self.allocated:
+            return self.allocated[address]
         found = [each for each in self._noted if each.address == address and address]
         rivals = {
             (x.tensor.dtype, *x.tensor.geometry) for x in found if x.launches == found[0].launches
@@ -41,6 +44,9 @@ class RecentTensors:
 
     def around(self, address: int) -> Tensor | None:
         """The latest whose allocation holds the address."""
+        for start, memory in self.allocated.items():
+            if start <= address < start + len(memory):
+                return memory
         return next(_alive([each for each in self._noted if address in each.allocation]), None)
 
 

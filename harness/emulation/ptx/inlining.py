@@ -23,7 +23,7 @@ Names = ChainMap[str, Any]
 _DECIMAL = r"\d+\.?\d*[eE][-+]?\d+|\d*\.\d*"
 _TOKEN = re.compile(rf"(?=\d)(?:{_DECIMAL})|[\w$%.]+|[^\s,]")
 _CLOSERS = {"{": "}", "(": ")", "[": "]"}
-# The runtime's own functions, and the instruction that stands for each.
+# The runtime's own functions, and the instruction that stands for each. `pmevent` does nothing.
 _BUILT_IN = {"__assertfail": "trap", "vprintf": "pmevent"}
 
 

@@ -25,8 +25,8 @@ FLAGS = (
 
 Event = IntEnum(
     "Event",
-    "NOTHING JUDGED LACKING TRAPPED MISALIGNED OUTSIDE SHARED_RACE IN_FLIGHT UNWRITTEN STUCK "
-    "BETWEEN_BLOCKS BETWEEN_WARPS OUT_OF_MEMORY",
+    "NOTHING JUDGED LACKING TRAPPED MISALIGNED OUTSIDE SHARED_RACE IN_FLIGHT UNWRITTEN IDLE_LANE "
+    "STUCK BETWEEN_BLOCKS BETWEEN_WARPS OUT_OF_MEMORY",
     start=0,
 )
 
@@ -76,7 +76,7 @@ class CoreLaunch(Structure):
         ("most_resident garbage", c_uint32),
         ("order counts_costs blocks_synchronize", c_int32),
         ("instructions accesses sectors bank_conflicts", c_uint64),
-        ("fault conflict unwritten", CoreReport),
+        ("fault conflict undefined", CoreReport),
     )
 
 
@@ -89,14 +89,18 @@ def build_key() -> str:
 
 
 @cache
-def core() -> ctypes.CDLL:
+def core_file() -> Path:
     def make(folder: Path) -> None:
-        source = CORE / "scheduler.cpp"
-        run_tool(host_compiler(), "-std=gnu++17", *FLAGS, source, "-o", folder / "core.so")
+        # Handlers ask for it by this name, and so get whichever build is loaded.
+        options = "-std=gnu++17", *FLAGS, "-Wl,-soname,ptx-core.so"
+        run_tool(host_compiler(), *options, CORE / "scheduler.cpp", "-o", folder / "core.so")
 
-    return ctypes.CDLL(
-        str(built("core", (build_key(), contents(CORE.iterdir())), make) / "core.so")
-    )
+    return built("core", (build_key(), contents(CORE.iterdir())), make) / "core.so"
+
+
+@cache
+def core() -> ctypes.CDLL:
+    return ctypes.CDLL(str(core_file()))
 
 
 def address_of_function(library: ctypes.CDLL, name: str) -> int:

@@ -7,7 +7,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from harness.emulation.building import built, cache_folder, digest, host_compiler, run_tool
-from harness.emulation.ptx.interface import CORE, FLAGS, address_of_function, build_key
+from harness.emulation.ptx.interface import (
+    CORE,
+    FLAGS,
+    address_of_function,
+    build_key,
+    core,
+    core_file,
+)
 
 OUTPUTS, INPUTS = "dpqr", "abce"  # a formula's variables, in the order of the operands
 FLOATS = ("f16", "bf16", "f32", "f64")
@@ -104,6 +111,7 @@ def addresses_of(handlers: Collection[Handler]) -> dict[Handler, int]:
         for name in new:
             with suppress(FileExistsError):  # Another process has been quicker.
                 (index / name).hardlink_to(library)
+    core()  # first, since they may call it
     for each, name in names.items():
         _loaded[each] = address_of_function(ctypes.CDLL(str(index / name)), name)
     return _loaded
@@ -111,7 +119,8 @@ def addresses_of(handlers: Collection[Handler]) -> dict[Handler, int]:
 
 def _compile(sources: dict[str, str], folder: Path) -> None:
     (file := folder / "all.c").write_text("\n".join(_unit(sources)))
-    run_tool(host_compiler(), *FLAGS, "-I", CORE, "-x", "c", file, "-o", folder / "all.so")
+    inputs = "-x", "c", file, "-x", "none", core_file()
+    run_tool(host_compiler(), *FLAGS, "-I", CORE, *inputs, "-o", folder / "all.so")
 
 
 def _unit(sources: dict[str, str]) -> Iterator[str]:

@@ -17,6 +17,7 @@ _FINDINGS = {
     Event.SHARED_RACE: "shared/race",
     Event.IN_FLIGHT: "shared/in-flight",
     Event.UNWRITTEN: "shared/unwritten",
+    Event.IDLE_LANE: "kernel/idle-lane",
     Event.BETWEEN_BLOCKS: "memory/race",
     Event.BETWEEN_WARPS: "memory/warp-race",
 }
@@ -33,8 +34,8 @@ def tell(watcher: Checker, kernel: PtxKernel, state: CoreLaunch, regions: Region
         watcher.fail(_finding("shared/no-mbarrier", fault, kernel, regions))
     if fault.event:
         watcher.fail(_finding(_FINDINGS[fault.event], fault, kernel, regions))
-    if state.unwritten.event:  # A launch keeps one clue, and this is the more telling.
-        watcher.doubt(_finding(_FINDINGS[Event.UNWRITTEN], state.unwritten, kernel, regions))
+    if state.undefined.event:  # A launch keeps one clue, and this is the more telling.
+        watcher.doubt(_finding(_FINDINGS[state.undefined.event], state.undefined, kernel, regions))
     if state.blocks_synchronize:
         watcher.programs_synchronize()
     elif state.conflict.event:

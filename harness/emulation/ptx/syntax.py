@@ -1,5 +1,7 @@
 """Read PTX text. A module may have thousands of kernels, so each is read when it is first used."""
 
+import codecs
+import os
 import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -65,7 +67,7 @@ class PtxText:
         self.text = _COMMENT.sub(lambda match: match[1] or "", text)
         self.headers = {match["name"]: match for match in _FUNCTION.finditer(self.text)}
         files = re.findall(r'\.file\s+(\d+)\s+"([^"]*)"', self.text)
-        self.files = {int(number): path for number, path in files}
+        self.files = {int(number): _unescaped(path) for number, path in files}
         found = (each for line in _VARIABLE.findall(self.text) for each in declarations(line[:-1]))
         self.variables = {each.name: each for each in found}
 
@@ -155,3 +157,8 @@ def _location(text: str, seen: dict[tuple[str, ...], SourcePlace]) -> SourcePlac
 def _with_one_location(assembly: re.Match[str]) -> str:
     """LLVM numbers the lines of inline assembly as if they were lines of the source."""
     return re.sub(r"\n\s*\.loc\s[^\n]*", "", assembly[0])
+
+
+def _unescaped(path: str) -> str:
+    """Each byte of a name that is not ASCII is written in octal."""
+    return os.fsdecode(codecs.escape_decode(os.fsencode(path))[0])

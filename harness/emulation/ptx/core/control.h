@@ -9,6 +9,22 @@ HANDLER(sleep_briefly, NoOperands) { warp.poll = Warp::ON_MEMORY; }
 HANDLER(lacking, NoOperands) { stop(warp, LACKING); }
 HANDLER(trap, NoOperands) { stop(warp, TRAPPED); }
 
+// The timer counts instructions, so that runs repeat.
+HANDLER(read_timer, Register) {
+  FOR_EACH(lane, lanes) warp.reg<u64>(op)[lane] = launch_of(warp).instructions;
+}
+
+extern "C" u32 read_idle_lane(Warp *warp, const s32 *operands) {
+  Launch &launch = launch_of(*warp);
+  if (!launch.undefined.event) {
+    warp->pc = 0;
+    while (launch.code[warp->pc].operands != operands || launch.code[warp->pc].members == NONE)
+      warp->pc++;
+    launch.undefined = {IDLE_LANE, GLOBAL, 0, 0, site_of(*warp), {}};
+  }
+  return launch.garbage * 0x01010101;
+}
+
 // A loop that polls memory lets the others run, or what it waits for would never happen.
 inline void jump(Warp &warp, u32 lanes, s32 target) {
   park(warp, lanes, target, target <= warp.pc && warp.poll ? Group::YIELDED : Group::READY);

@@ -61,8 +61,8 @@ inline bool is_written(const Block &block, u32 cell) {
 
 inline void note_unwritten(const Warp &warp, Access access, u32 cell) {
   Launch &launch = launch_of(warp);
-  if (!launch.unwritten.event)
-    launch.unwritten = {UNWRITTEN, SHARED, cell * launch.granule, 0, site_of(warp, access), {}};
+  if (!launch.undefined.event)
+    launch.undefined = {UNWRITTEN, SHARED, cell * launch.granule, 0, site_of(warp, access), {}};
 }
 
 // Each lane reads COUNT cells, from its address on.

@@ -6,6 +6,12 @@ typedef s32 Register;  // its offset among a warp's registers. A constant has on
 typedef struct Instruction Instruction;
 struct Warp;
 
+// What a shuffle reads from a lane that takes no part. `operands` says which shuffle it is.
+#ifdef __cplusplus
+extern "C"
+#endif
+u32 read_idle_lane(struct Warp *warp, const s32 *operands);
+
 // A formula's handler goes on to run those from `next` up to `end`. With a jump of its own in each
 // handler, the host predicts them better than from one loop.
 typedef void Handler(char *registers, const s32 *operands, u32 lanes, struct Warp *warp,

@@ -32,6 +32,7 @@ enum Event : s32 {
   SHARED_RACE,
   IN_FLIGHT,
   UNWRITTEN,
+  IDLE_LANE,
   STUCK,
   BETWEEN_BLOCKS,
   BETWEEN_WARPS,
@@ -70,5 +71,5 @@ struct Launch {
   // The results.
   s32 blocks_synchronize;
   u64 instructions, accesses, sectors, bank_conflicts;
-  Report fault, conflict, unwritten;
+  Report fault, conflict, undefined;  // The last is the first read of an undefined value.
 };

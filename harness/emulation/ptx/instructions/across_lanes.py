@@ -23,16 +23,21 @@ _REDUCTIONS = {
 
 
 def shfl(opcode: Opcode, results: int) -> Formula:
-    """What is read from an idle lane is undefined. Here it is 0."""
+    """What is read from a lane that is idle, or is not in its own mask, is undefined."""
     source, in_range = _SOURCES[opcode.need(*_SOURCES)]
+    find = (
+        "s32 delta = b & 31, segment = c >> 8 & 31, bound = (lane & segment) | (c & 31 & ~segment);"
+        f" s32 from = {source}, chosen = {in_range} ? from : lane;"
+    )
     before = (
-        "u32 offered[WARP]; FOR_LANES(lane) offered[lane] = A[lane] & -(lanes >> lane & 1);"
+        "u32 offered[WARP], offering = 0;"
+        " FOR_LANES(lane) offered[lane] = A[lane], offering |= E[lane] & lanes & 1u << lane;"
+        " if (__builtin_expect(offering != ALL_LANES, 0)) FOR_EACH(lane, lanes) {"
+        f" u32 b = B[lane], c = C[lane]; {find}"
+        " if (~offering >> chosen & 1) offered[chosen] = read_idle_lane(warp, operands); }"
         ' _Pragma("GCC unroll 32")'
     )
-    code = (
-        "s32 delta = b & 31, segment = c >> 8 & 31, bound = (lane & segment) | (c & 31 & ~segment);"
-        f" s32 from = {source}; d = offered[{in_range} ? from : lane]"
-    )
+    code = f"{find} d = offered[chosen]"
     code += f"; p = {in_range}" * (results - 1)
     return Formula(("b32", "pred")[:results], ("b32",) * 4, code, before=before)
 

@@ -54,6 +54,8 @@ def _decode(encode: Encoder, text: str, operands: list[Any]) -> Decoded:
         decoded = DECODERS[name](encode, opcode := Opcode(text), operands)
         opcode.finish()
         return decoded
+    if text == "mov.u64" and operands[1] == "%globaltimer":
+        return Decoded("read_timer", [encode.register(operands[0])])
     formula = _formula(text, *(len(parts_of(each)) for each in operands[:2]))
     if _uses_carry(text):
         flag = Register(1, encode.registers.scratch("carry"))
