@@ -60,6 +60,7 @@ class Entry(msgspec.Struct):
     checks: Strings = msgspec.field(default_factory=lambda: list(CHECKS))
     platforms: Strings = msgspec.field(default_factory=lambda: list(PLATFORMS))
     emulated: bool | None = None  # only in emulation, only on a device, or both
+    compiled: bool | None = None  # only where Triton's kernels run as compiled, as source, or both
     when: Strings = []
     unless: Strings = []
     kind: str = FailureKind.WRONG.value
@@ -72,6 +73,8 @@ class Entry(msgspec.Struct):
 
     def covers(self, contract: Contract, check: str, platform: Platform, case: Case) -> bool:
         if self.emulated not in (None, platform.on_host):
+            return False
+        if self.compiled not in (None, platform.runs_compiled_code):
             return False
         pairs = [(contract.name, self.op), (check, self.checks), (platform.name, self.platforms)]
         if not all(name in _listed(names) for name, names in pairs):

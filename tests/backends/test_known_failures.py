@@ -51,6 +51,15 @@ def test_an_entry_covers_only_what_it_names(case, check, platform, covered, read
     )
 
 
+@pytest.mark.parametrize("compiled", [True, False])
+def test_an_entry_may_be_for_one_interpreter(compiled, read):
+    op, source = OPS["gated_norm"], choose("cuda", None, emulate=True)
+    (entry,) = read(f"[[failure]]\nop = '{op.name}'\nreason = 'x'\ncompiled = {compiled}".lower())
+    case = Case.parse("tokens=5", op)
+    covered = [entry.covers(op, "values", each, case) for each in (source.as_compiled(), source)]
+    assert covered == [compiled, not compiled]
+
+
 def test_an_entry_excuses_only_its_own_kind_and_message(read):
     (entry,) = read(SAMPLE)
     listed, other = (

@@ -174,9 +174,20 @@ ZEROS_ARE_LISTED = {
 }
 
 
-@pytest.mark.parametrize("platform", [pytest.param("rocm", marks=pytest.mark.soak), "cuda", "npu"])
-def test_no_entry_excuses_an_unrelated_fault(platform, shell):
-    names = "vllm", "vllm-v2", "fla", "sglang", "aiter", "vllm-ascend"
+IN_TRITON = "vllm", "vllm-v2", "fla", "sglang", "aiter", "vllm-ascend"
+IN_CUDA = "vllm-compiled", "sglang-compiled", "flashinfer"
+
+
+@pytest.mark.parametrize(
+    ("platform", "names"),
+    [
+        pytest.param("rocm", IN_TRITON, marks=pytest.mark.soak),
+        ("cuda", IN_TRITON),
+        pytest.param("cuda", IN_CUDA, marks=pytest.mark.soak),
+        ("npu", IN_TRITON),
+    ],
+)
+def test_no_entry_excuses_an_unrelated_fault(platform, names, shell):
     options = "--platform", platform, "--emulate", *(f"--backend={name}" for name in names)
     done = shell("python", "-m", "tests.backends.unrelated_faults", *options, cwd=ROOT)
     assert done.code == 0, done.output

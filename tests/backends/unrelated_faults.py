@@ -38,6 +38,8 @@ EXTRA_CASES = [
     ("sparse_attention", "lens=3,indices:feature-gaps,poison=inf"),
     ("rejection_sample", "lens=2,vocabulary=8,drafter=disjoint"),
     ("gated_norm", "tokens=3,heads=1,x:row-gaps"),
+    ("rejection_sample", "lens=1,width=1,drafter=far,draft_probs:misaligned"),
+    ("rejection_sample", "lens=1,width=1,dtype=f32,target_logits:misaligned"),
     ("worker", "draft=mla,dtype=f16,draft_length=4,top_k=5"),
 ]
 
@@ -193,7 +195,7 @@ def try_entries(plan, backend):
     def is_tried(entry):
         """An entry for both kinds of GPU is tried once, on `rocm`."""
         is_for_rocm = plan.platform.name == "cuda" and "rocm" in entry.platforms
-        return plan.platform.name in entry.platforms and not is_for_rocm
+        return plan.platform.name in entry.platforms and not is_for_rocm and not entry.compiled
 
     entries = [e for e in plan.known[backend] if e.kind != "compile" and is_tried(e)]
     for on_host in (True, False):
