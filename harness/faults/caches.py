@@ -37,8 +37,8 @@ FAULTS = [
     ),
     Fault(
         "fnuz_clamped_to_224", "values", *WRITE,
-        {"fp8_limit(cache), *with_tile_sizes(L, R), TOKENS":
-         "224.0 if fp8_limit(cache) == 240 else fp8_limit(cache), *with_tile_sizes(L, R), TOKENS"},
+        {"constants = cache.shape[1], fp8_limit(cache)":
+         "constants = cache.shape[1], 224.0 if fp8_limit(cache) == 240 else fp8_limit(cache)"},
         "224, expected",
     ),
     Fault(

@@ -8,7 +8,6 @@ from harness.backends.triton.launch import dense_features, with_strides, with_ti
 from harness.backends.triton.paged import entries_at, fp8_limit, store_scaled
 from harness.backends.triton.rope import load_rotated
 
-TOKENS = 8  # per program of `write_kernel`
 HEADS = 16  # per program of `rope_cache_kernel`, which takes one token
 
 
@@ -19,8 +18,8 @@ def mla_cache_write(
     if T == 0:
         return
     tensors = with_strides(*dense_features(latent, k_rope), cache, slots)
-    constants = cache.shape[1], fp8_limit(cache), *with_tile_sizes(L, R), TOKENS
-    write_kernel[(triton.cdiv(T, TOKENS),)](*tensors, scale, T, *constants)
+    constants = cache.shape[1], fp8_limit(cache), *with_tile_sizes(L, R)
+    write_kernel[(T,)](*tensors, scale, *constants, num_warps=1)  # so that a slot is loaded once
 
 
 def mla_rope_cache(
@@ -39,17 +38,17 @@ def mla_rope_cache(
 
 @triton.jit
 def write_kernel(
-    latent, latent_s, k_rope, k_rope_s, cache, cache_s, slots, slots_s, scale, T,
+    latent, latent_s, k_rope, k_rope_s, cache, cache_s, slots, slots_s, scale,
     P: tl.constexpr, LIMIT: tl.constexpr, L: tl.constexpr, BL: tl.constexpr,
-    R: tl.constexpr, BR: tl.constexpr, BT: tl.constexpr,
+    R: tl.constexpr, BR: tl.constexpr,
 ):  # fmt: skip
-    rows = (tl.program_id(0).to(tl.int64) * BT + tl.arange(0, BT))[:, None]
-    slot = tl.load(slots + rows * slots_s[0], mask=rows < T, other=-1)
+    row = tl.program_id(0).to(tl.int64)
+    slot = tl.load(slots + row * slots_s[0])
     entries = entries_at(cache, cache_s, slot, P)
-    ls, rs = tl.arange(0, BL)[None, :], tl.arange(0, BR)[None, :]
+    ls, rs = tl.arange(0, BL), tl.arange(0, BR)
     in_l, in_r = (slot >= 0) & (ls < L), (slot >= 0) & (rs < R)
-    first = tl.load(latent + rows * latent_s[0] + ls, mask=in_l, other=0.0)
-    second = tl.load(k_rope + rows * k_rope_s[0] + rs, mask=in_r, other=0.0)
+    first = tl.load(latent + row * latent_s[0] + ls, mask=in_l, other=0.0)
+    second = tl.load(k_rope + row * k_rope_s[0] + rs, mask=in_r, other=0.0)
     store_scaled(entries + ls * cache_s[2], first, scale, in_l, LIMIT)
     store_scaled(entries + (L + rs) * cache_s[2], second, scale, in_r, LIMIT)
 

@@ -48,9 +48,11 @@ def collapse_kernel(
 
 @triton.jit
 def expand_kernel(
-    x, x_s, streams, streams_s, post, post_s, comb, comb_s, out, out_s, T,
+    x, x_s, streams, streams_s, post, post_s: tl.constexpr, comb, comb_s: tl.constexpr,
+    out, out_s, T,
     M: tl.constexpr, BM: tl.constexpr, H: tl.constexpr, BT: tl.constexpr, BH: tl.constexpr,
 ):  # fmt: skip
+    """With their strides known, a token's weights are loaded as vectors."""
     ts, js = program_rows(BT)[:, :, None], indices(0, BM)[None, :, None]
     hs = indices(tl.program_id(1) * BH, BH)[None, None, :]
     has_feature, has_stream = (ts < T) & (hs < H), (ts < T) & (js < M)
