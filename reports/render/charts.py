@@ -15,12 +15,13 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 # Lines differ in marker or dashes too, so that a reader need not tell colours apart.
-MARKERS = {"○": "o", "■": "s", "▲": "^", "◆": "D", "▼": "v", "✖": "X"}  # with matplotlib's codes
+MARKERS = dict(zip("○■▲◆▼✖★◀▶✚⬟⬢", "os^DvX*<>Pph", strict=True))  # with matplotlib's codes
+INKS = 6  # the page's colours for lines
 DASHES = ("solid", "dashed", "dotted")
 MAX_TICKS, MAX_ROWS, LONGEST_LABEL = 9, 60, 14
 
 # matplotlib draws with placeholder colours, which `_inline` replaces with the page's CSS variables.
-_NAMES = ("dim", "line", *(f"ink{k}" for k in range(len(MARKERS))))
+_NAMES = ("dim", "line", *(f"ink{k}" for k in range(INKS)))
 _COLOURS = {name: f"#0000{k:02x}" for k, name in enumerate(_NAMES, start=1)}
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
@@ -52,8 +53,8 @@ class ChartLine:
     @property
     def look(self) -> tuple[str, str, str]:
         """For the HTML legend: the colour's CSS variable, the marker's character, the dashes."""
-        k = self.colour % len(MARKERS)
-        return f"ink{k}", list(MARKERS)[k], DASHES[self.dash]
+        marker = list(MARKERS)[self.colour % len(MARKERS)]
+        return f"ink{self.colour % INKS}", marker, DASHES[self.dash]
 
     def style(self) -> dict[str, Any]:
         # The first line's markers are large and hollow, so that an equal line does not hide them.
@@ -132,7 +133,8 @@ class DotChart:
 
     @property
     def lines(self) -> list[ChartLine]:
-        return [ChartLine(label, k) for k, label in enumerate(self.dots, start=1)]
+        """An entry with no dots only keeps its mark, which is then the same in every chart."""
+        return [ChartLine(x, k) for k, x in enumerate(self.dots, start=1) if self.dots[x]]
 
     @property
     def rows(self) -> list[str]:
@@ -144,7 +146,7 @@ class DotChart:
     def draw(self, axes: "Axes") -> None:
         rows = self.rows
         for k, line in enumerate(self.lines):
-            nudge = (k - (len(self.dots) - 1) / 2) * 0.5 / len(self.dots)
+            nudge = (k - (len(self.lines) - 1) / 2) * 0.5 / len(self.lines)
             marks = {
                 (float(f"{x:.2e}"), y + nudge)
                 for y, row in enumerate(rows)
@@ -157,6 +159,7 @@ class DotChart:
         axes.set_ylim(len(rows) - 0.5, -0.5)
         if self.log_x:
             axes.set_xscale("log", base=2)
+            axes.locator_params("x", numticks=MAX_TICKS - 1)
             least = min(x for rows in self.dots.values() for row in rows.values() for x in row)
             axes.set_xlim(0.95 * min(least, 1), max(axes.get_xlim()[1], 2.1))
         else:

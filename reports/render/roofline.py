@@ -52,7 +52,8 @@ def roofline_charts(speeds: pd.DataFrame, emulated: bool) -> list[DotChart]:
 
     def dots(ratios: "pd.Series[float]") -> dict[Any, dict[Any, list[float]]]:
         by_backend = ratios[ratios.between(0, math.inf, inclusive="neither")].groupby(s.backend)
-        return {backend: own.groupby(s.op).agg(list).to_dict() for backend, own in by_backend}
+        found = {backend: own.groupby(s.op).agg(list).to_dict() for backend, own in by_backend}
+        return {backend: found.get(backend, {}) for backend in sorted(set(s.backend))}
 
     moved = dots((s.bytes_loaded + s.bytes_stored) / s.least_bytes)
     pool = dots(s.pool_bytes / s.least_pool_bytes)
@@ -65,4 +66,4 @@ def roofline_charts(speeds: pd.DataFrame, emulated: bool) -> list[DotChart]:
             "Bytes of state and cache moved", "moved ÷ the least needed", pool, True, log_x=True
         ),
     ]
-    return [chart for chart in charts if chart.dots]
+    return [chart for chart in charts if chart.lines]
