@@ -43,6 +43,32 @@ def test_vllms_cuda_kernels_run_through_its_own_launch_code(run_suites):
     assert any("merge_attn_states.cu:" in result["message"] for result in run.results)
 
 
+FREES_ITS_TENSORS = """
+import gc, torch
+from torch.multiprocessing.reductions import StorageWeakRef
+from harness import emulation
+from harness.emulation.memory.checker import Checker
+emulation.install("cuda", "sm_90")
+from harness.backends.vllm.compiled import mla_cache_write
+
+cache = torch.zeros(1, 1, 16)
+with Checker({}).watching():
+    mla_cache_write(*torch.ones(2, 1, 8), cache, torch.tensor([0]), torch.ones(()))
+assert cache.all()
+memory = StorageWeakRef(cache.untyped_storage())
+del cache
+gc.collect()
+assert memory.expired()
+"""
+
+
+@needs_vendors
+@pytest.mark.vendor
+def test_an_extensions_operator_keeps_no_tensor_alive(shell):
+    run = shell("python", "-c", FREES_ITS_TENSORS)
+    assert run.code == 0, run.output
+
+
 @needs_vendors
 @pytest.mark.vendor
 def test_every_fault_in_compiled_code_is_caught(shell):

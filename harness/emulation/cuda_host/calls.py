@@ -131,7 +131,8 @@ class HostCalls:
     def note_tensor(self, handle: int) -> None:
         capsule = ctypes.PYFUNCTYPE(ctypes.py_object, c_void_p, c_char_p, c_void_p)
         owned = capsule(("PyCapsule_New", ctypes.pythonapi))(handle, None, None)
-        RECENT.note(torch._C._aoti.alloc_tensor_by_stealing_from_void_ptr(owned))
+        # The function for a single handle never deletes it, so its tensor would live for ever.
+        RECENT.note(*torch._C._aoti.alloc_tensors_by_stealing_from_void_ptrs([owned]))
 
     def lacks(self, name: bytes) -> None:
         raise CannotEmulate(name.decode())
