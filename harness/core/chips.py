@@ -63,6 +63,7 @@ class Resources(NamedTuple):
     shared_bytes: int  # that one program can have
 
 
+MAX_THREADS = 1024  # of one program, on every chip
 RESOURCES = {
     "sm_80": Resources(108, 163 * 1024),
     "sm_90": Resources(132, 227 * 1024),

@@ -301,5 +301,5 @@ def dlpack_copy(x, out):
 
 @pytest.mark.parametrize("function", [native_copy, dlpack_copy])
 def test_work_that_cannot_be_recorded_gets_no_verdict(function):
-    with pytest.raises(CannotEmulate, match="neither torch's nor Triton's"):
+    with pytest.raises(CannotEmulate, match="neither torch's nor an emulated kernel's"):
         Captured(function)

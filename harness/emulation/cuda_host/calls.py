@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import _disable_current_modes
 
 from harness import emulation
-from harness.core.chips import RESOURCES
+from harness.core.chips import MAX_THREADS, RESOURCES
 from harness.core.errors import CannotEmulate
 from harness.core.findings import finding
 from harness.core.frames import backend_line
@@ -29,7 +29,7 @@ from harness.emulation.ptx.kernel import PtxKernel
 from harness.emulation.ptx.launch import GARBAGE, KernelLaunch, launch
 
 CURRENT_STREAM = 0xC0DA0  # Any handle will do but the default stream's, which is 0.
-DEFAULT_SHARED_BYTES, MOST_THREADS = 48 * 1024, 1024
+DEFAULT_SHARED_BYTES = 48 * 1024
 FindKernel = Callable[[str, int], PtxKernel]  # by its mangled name, and its fat binary's address
 
 
@@ -176,8 +176,8 @@ def _tensors_of(kernel: PtxKernel, packed: bytearray) -> tuple[dict[int, str], d
 
 
 def _most_threads(kernel: PtxKernel) -> int:
-    declared = kernel.directive("maxntid") or kernel.directive("reqntid") or MOST_THREADS
-    return min(declared, MOST_THREADS)
+    declared = kernel.directive("maxntid") or kernel.directive("reqntid") or MAX_THREADS
+    return min(declared, MAX_THREADS)
 
 
 def _why_invalid(frozen: KernelLaunch, most_shared_bytes: int) -> str | None:

@@ -54,6 +54,9 @@ class Handler(NamedTuple):
         inputs = list(zip(INPUTS, formula.inputs, self.operands[split:], strict=False))
         lines = [f"{kind} {name.upper()}[WARP] = {{0}};" for name, _, kind in outputs]
         for n, (name, _, kind) in enumerate(inputs, start=split):
+            if isinstance(kind, int):
+                lines.append(f"static const u32 {name.upper()}[] = {{[0 ... WARP - 1] = {kind}}};")
+                continue
             width = "u64" if kind == "u64" else "u32"
             lines.append(f"const {width} *{name.upper()} = (void *)(registers + operands[{n}]);")
             if kind == "!":

@@ -19,12 +19,12 @@ from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.errors import OutOfResources
 
+from harness.core.chips import MAX_THREADS
 from harness.core.errors import CannotEmulate
 from harness.emulation.ptx.interface import WARP
 from harness.emulation.ptx.kernel import PtxKernel, PtxModule
 from harness.emulation.ptx.launch import KernelLaunch, launch
 from harness.emulation.ptx.tensor_maps import tensor_map
-from harness.emulation.triton.compiler import MAX_THREADS
 from harness.emulation.triton.driver import EmulatedDriver, install_driver
 
 _FLOATS = {"fp16": np.float16, "bf16": ml_dtypes.bfloat16, "fp32": np.float32, "fp64": np.float64}

@@ -14,13 +14,11 @@ from triton.runtime.errors import PTXASError
 from triton.runtime.jit import JITFunction
 
 from harness import emulation
-from harness.core.chips import RESOURCES
+from harness.core.chips import MAX_THREADS, RESOURCES
 from harness.core.findings import Failure, FailureKind, Finding, SourceLine, finding
 from harness.core.frames import MAX_MESSAGE
 from harness.emulation.triton import driver
 from harness.emulation.triton.resources import ResourceUsage, usage_of
-
-MAX_THREADS = 1024  # of one program, on every chip
 
 _launch = JITFunction.run
 _emulate_driver = cache(driver.install_driver)

@@ -30,12 +30,14 @@ def shfl(opcode: Opcode, results: int) -> Formula:
         f" s32 from = {source}, chosen = {in_range} ? from : lane;"
     )
     before = (
-        "u32 offered[WARP], offering = 0;"
-        " FOR_LANES(lane) offered[lane] = A[lane], offering |= E[lane] & lanes & 1u << lane;"
-        " if (__builtin_expect(offering != ALL_LANES, 0)) FOR_EACH(lane, lanes) {"
-        f" u32 b = B[lane], c = C[lane]; {find}"
-        " if (~offering >> chosen & 1) offered[chosen] = read_idle_lane(warp, operands); }"
-        ' _Pragma("GCC unroll 32")'
+        "u32 offered[WARP], patched[WARP], offering = 0;"
+        " FOR_LANES(lane) offering |= E[lane] & 1u << lane;"
+        " if (__builtin_expect((offering &= lanes) != ALL_LANES, 0)) {"
+        " FOR_LANES(lane) patched[lane] = A[lane];"
+        f" FOR_EACH(lane, lanes) {{ u32 b = B[lane], c = C[lane]; {find}"
+        " if (~offering >> chosen & 1) patched[chosen] = read_idle_lane(warp, operands); }"
+        " A = patched; }"
+        ' FOR_LANES(lane) offered[lane] = A[lane]; _Pragma("GCC unroll 32")'
     )
     code = f"{find} d = offered[chosen]"
     code += f"; p = {in_range}" * (results - 1)

@@ -61,7 +61,7 @@ def _decode(encode: Encoder, text: str, operands: list[Any]) -> Decoded:
         flag = Register(1, encode.registers.scratch("carry"))
         operands = [operands[0], flag, *operands[1:], flag]
     # With its lanes known, a shuffle is a few of the host's own.
-    decoded = encode.apply(formula, operands, slice(-3, -1) if name == "shfl" else slice(0))
+    decoded = encode.apply(formula, operands, slice(-3, None) if name == "shfl" else slice(0))
     if name in across_lanes.FORMULAS:
         decoded.members = decoded.operands[-1]
     return decoded
