@@ -71,11 +71,11 @@ vendor-soak: vendors
 compiled-soak: vendors
 	set -e; for seed in $(VENDOR_SEEDS); do \
 	  $(COMPILED) --backend triton --backend examples/my_kernel.cu --seed $$seed; \
-	  $(COMPILED) $(CUDA_ADAPTERS:%=--backend %) --seed $$seed; \
+	  $(SUITES) $(SCRATCH) --platform cuda $(CUDA_ADAPTERS:%=--backend %) --seed $$seed; \
 	done
 	$(COMPILED) --backend triton --arch sm_80 --check values
 	$(COMPILED) --backend triton --level full --check values
-	$(COMPILED) $(ADAPTERS:%=--backend %)
+	$(COMPILED) $(ADAPTERS:%=--backend %) $(CUDA_ADAPTERS:%=--backend %)
 	$(COMPILED) --engine vllm
 	$(BIN)/python -m benchmarks.vllm_tests
 
