@@ -40,6 +40,8 @@ EXTRA_CASES = [
     ("gated_norm", "tokens=3,heads=1,x:row-gaps"),
     ("rejection_sample", "lens=1,width=1,drafter=far,draft_probs:misaligned"),
     ("rejection_sample", "lens=1,width=1,dtype=f32,target_logits:misaligned"),
+    ("mla_context_insert", "lens=3+1+2,slots:transposed"),
+    ("mla_cache_write", "lens=3+1+2,latent:transposed"),
     ("worker", "draft=mla,dtype=f16,draft_length=4,top_k=5"),
 ]
 
