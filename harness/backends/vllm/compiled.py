@@ -45,7 +45,9 @@ def mla_rope_cache(
 
 
 # The engine caches the table of addresses, but this adapter uploads it on each call.
-@backend.implements("mla_context_insert", capturable=False, requires={"norm_weight": "contiguous"})
+@backend.implements(
+    "mla_context_insert", capturable=False, requires={"norm_weight scales": "contiguous"}
+)
 def mla_context_insert(
     kv: Tensor, norm_weight: Tensor, positions: Tensor, cos_sin: Tensor, caches: list[Tensor],
     slots: Tensor, scales: Tensor, *, eps: float, interleaved: bool,
