@@ -9,13 +9,15 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 from unittest import mock
 
+import torch
+
 from harness.checks.remote import RemoteTest
 from harness.core.case import Case
 from harness.core.errors import CannotEmulate, Unsupported
 from harness.core.findings import Failure, FailureKind, Finding, finding
 from harness.core.frames import describe
-from harness.core.operators import UNINITIALISED, intercept, name_of
 from harness.emulation.triton.resources import ResourceUsage, usage_of
+from harness.runtime.new_memory import filling_new_memory
 from harness.runtime.op_subject import OpSubject
 from harness.runtime.processes import cause_of_death, process_pool
 from harness.runtime.requirements import require_layouts
@@ -118,7 +120,8 @@ def compile_call(compiler: "Compiler", subject: OpSubject, case: Case) -> list[R
     args = step.problem.args | step.before.views()
     require_layouts(subject.implementation.requires, args)
     try:
-        with intercept(_zero_fresh_memory), noting_fallbacks(subject.remark):
+        # No kernel will fill new tensors, and the launch code may go on to use them as indices.
+        with filling_new_memory(torch.Tensor.zero_), noting_fallbacks(subject.remark):
             subject.op.invoke(subject.implementation.build(), args)
     except Unsupported:
         raise
@@ -131,9 +134,3 @@ def compile_call(compiler: "Compiler", subject: OpSubject, case: Case) -> list[R
     if compiler.failure:
         raise compiler.failure
     return list(compiler.compiled.values())
-
-
-def _zero_fresh_memory(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """No kernel will fill new tensors, and the launch code may go on to use them as indices."""
-    result = func(*args, **kwargs)
-    return result.zero_() if name_of(func) in UNINITIALISED else result

@@ -8,7 +8,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._ops import HigherOrderOperator
 from torch.utils._python_dispatch import TorchDispatchMode
+
+from harness.core.errors import CannotEmulate
 
 UNINITIALISED = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
@@ -50,6 +53,8 @@ def _mode(dynamo_is_loaded: bool, compiled: bool) -> Callable[[Handler, Context]
     """One class for each setting, since torch reads these two from class methods."""
 
     class Mode(TorchDispatchMode):
+        supports_higher_order_operators = True
+
         def __init__(self, handler: Handler, inside: Context) -> None:
             super().__init__()
             self.handler, self.inside = handler, inside
@@ -67,6 +72,10 @@ def _mode(dynamo_is_loaded: bool, compiled: bool) -> Callable[[Handler, Context]
             self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
         ) -> Any:
             kwargs = kwargs or {}
+            if isinstance(func, HigherOrderOperator):  # As in compiled code, its parts are hidden.
+                if not compiled:
+                    raise CannotEmulate(f"torch's {func.name()} in a graph")
+                return func(*args, **kwargs)
             # Inference mode does not decompose composites. As in torch, a device kernel wins.
             if _has_kernel(func, _COMPOSITE) and not _has_kernel(func, _key_for(args, kwargs)):
                 with self:

@@ -22,6 +22,7 @@ from harness.runtime.call import Call, Step
 from harness.runtime.device_memory import DeviceMemory
 from harness.runtime.far_memory import FarMemory
 from harness.runtime.graphs import Graph, graph_for
+from harness.runtime.new_memory import new_memory
 from harness.runtime.requirements import require_layouts
 from harness.runtime.subject import Subject
 from harness.runtime.traffic import Traffic
@@ -188,14 +189,17 @@ class Session(ExitStack):
             named, writable, poison=poison, orders=launch.orders,
             counts_costs=self.subject.counts_costs,
         )  # fmt: skip
-        launch.traffic = Traffic(tensors, poison)
+        launch.traffic = Traffic(tensors)
         # torch may pick other kernels while it is watched, so a graph that is timed never is.
-        is_watched = poison or (self.count_traffic and launch.how == "eager")
+        is_counted = self.count_traffic and launch.how == "eager"
         self.subject.before_call(self.case)
         try:
             with self.subject.running_backend(launch.checker), self.memory.around_call():
                 launch.work = self._bound(step.problem.args | tensors)
-                with launch.traffic.watching() if is_watched else nullcontext():
+                with (
+                    new_memory(poison, self.platform.emulated),
+                    launch.traffic.watching() if is_counted else nullcontext(),
+                ):
                     yield launch
                 self.platform.synchronize()
         except Failure as failure:
@@ -230,9 +234,9 @@ class Session(ExitStack):
         return call
 
     def _bound(self, args: dict[str, Any]) -> Callable[[], object]:
-        built, poison = self._built, self.case.poison
+        built = self._built
         if self.op.name not in built:
-            with Traffic({}, poison).watching() if poison else nullcontext():
+            with new_memory(self.case.poison, self.platform.emulated):
                 built[self.op.name] = self.implementation.build()
         bound = self.op.bind(args)
         positional = [self._reused(x) if isinstance(x, list | dict) else x for x in bound.args]

@@ -1,4 +1,4 @@
-"""Watch the torch operators of a call: count its copies, and poison what it allocates."""
+"""Watch the torch operators of a call: count their copies, allocations and bytes."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from harness.core.operators import UNINITIALISED, address_of, intercept, name_of, tensors_in
-from harness.core.poison import poison_value
 
 # Operators that only move elements, and the position of their source argument.
 COPIES = {
@@ -28,9 +27,8 @@ FILLS |= {"zeros_like", "ones_like", "full_like"}
 
 
 class Traffic:
-    def __init__(self, arguments: Mapping[str, Tensor], poison: str | None) -> None:
+    def __init__(self, arguments: Mapping[str, Tensor]) -> None:
         self.arguments = arguments
-        self.poison = poison
         self.operators = 0  # that do work, and so not views or bare allocations
         self.bytes_moved = 0  # the least that those operators read and write
         self.bytes_copied = 0
@@ -57,9 +55,7 @@ class Traffic:
         given = {address_of(tensor) for tensor in tensors_in(args, kwargs)}
         fresh = [tensor for tensor in tensors_in(result) if address_of(tensor) not in given]
         self.bytes_allocated += sum(tensor.untyped_storage().nbytes() for tensor in fresh)
-        if name in UNINITIALISED:
-            self._poison(result)
-        elif fresh or func._schema.is_mutable:
+        if name not in UNINITIALISED and (fresh or func._schema.is_mutable):
             self.operators += 1
             self.bytes_moved += _least_bytes(name, args, kwargs, result)
         if name in COPIES:
@@ -70,16 +66,6 @@ class Traffic:
                 if argument := self._argument_holding(source):
                     self.copied.setdefault(argument, name)
         return result
-
-    def _poison(self, tensor: Tensor) -> None:
-        if self.poison is None or tensor.is_complex():
-            return
-        if tensor.itemsize == 1 and tensor.is_floating_point():
-            tensor.view(torch.uint8).fill_(0xFF)  # NaN, or in the fnuz types the lowest value
-        elif not tensor.is_floating_point():
-            tensor.fill_(2 ** (min(8 * tensor.itemsize, 32) - 1) - 1)
-        else:
-            tensor.fill_(poison_value(self.poison, tensor.dtype))
 
     def _argument_holding(self, tensor: Tensor) -> str | None:
         """Fused arguments share their rows, so the column tells which one `tensor` is part of."""

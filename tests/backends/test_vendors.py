@@ -168,10 +168,9 @@ ZEROS_ARE_LISTED = {
         ("vllm", "sparse_attention", "lens=3,indices:feature-gaps,poison=inf"),
         ("sglang", "sparse_attention", "lens=3+1+2,high=cache"),
         ("sglang", "kda_recurrent", "lens=3+1+2,cu_seqlens:row-gaps"),
-        ("sglang", "causal_conv_prefill", "lens=2+5+3,cu_seqlens:row-gaps"),
     },
     "cuda": set(),
-    "npu": {("vllm-ascend", "kda_recurrent", "lens=3+1+2,cu_seqlens:row-gaps")},
+    "npu": set(),
 }
 
 

@@ -94,7 +94,7 @@ def test_every_warp_of_every_block_counts():
 )
 def test_torch_operators_move_only_what_they_must(work, floats):
     x, rows = torch.zeros(8, 4), torch.tensor([1, 5], dtype=torch.int32)
-    with Traffic({}, None).watching() as traffic:
+    with Traffic({}).watching() as traffic:
         work(x, rows)
     assert traffic.bytes_moved == 4 * floats
 

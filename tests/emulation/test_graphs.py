@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 import triton
 import triton.language as tl
+from torch.nn.attention.flex_attention import flex_attention
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from harness.core.errors import CannotEmulate
@@ -303,3 +304,14 @@ def dlpack_copy(x, out):
 def test_work_that_cannot_be_recorded_gets_no_verdict(function):
     with pytest.raises(CannotEmulate, match="neither torch's nor an emulated kernel's"):
         Captured(function)
+
+
+@pytest.mark.filterwarnings("ignore:flex_attention called without")
+def test_an_operator_whose_parts_are_hidden_gets_no_verdict():
+    with pytest.raises(CannotEmulate, match="torch's flex_attention in a graph"):
+        Captured(lambda x, out: flex_attention(*[x.view(1, 1, 1, 4)] * 3))
+
+
+def test_work_inside_vmap_is_replayed():
+    graph = Captured(lambda x, out: out.copy_(torch.vmap(lambda each: 2 * each)(x)))
+    assert graph.replay(4, 3, 2, 1) == [8, 6, 4, 2]

@@ -20,10 +20,10 @@ from reference import kernels
 from reference.kernels import paged
 
 
-def judge(op, function, case, **declarations):
+def judge(op, function, case, platform="cpu", **declarations):
     backend = Backend("test")
     backend.implements(op, **declarations)(function)
-    subject = OpSubject(OPS[op], backend, choose("cpu", None))
+    subject = OpSubject(OPS[op], backend, choose(platform, None, emulate=platform != "cpu"))
     subject.run(Case.parse(case, OPS[op])).forbid(wrong_values, stray_changes)
     return subject
 
@@ -221,6 +221,18 @@ def test_fresh_allocations_hold_poison(poison):
     leak = then("gated_norm", lambda out, **_: out.add_(torch.empty_like(out)))
     with pytest.raises(Failure, match="160 of 160"):
         judge("gated_norm", leak, f"poison={poison}")
+
+
+def test_in_emulation_a_fresh_allocation_never_holds_what_was_freed():
+    seen = set()
+
+    def recycle(**_):
+        for _ in range(8):
+            torch.zeros(64)
+            seen.update(torch.empty(64).tolist())
+
+    judge("gated_norm", then("gated_norm", recycle), "tokens=1", platform="rocm")
+    assert seen == {1}
 
 
 def test_a_class_is_built_once_for_all_of_a_tests_calls():

@@ -61,11 +61,11 @@ class LocationTracker(TorchFunctionMode):
         self._known: WeakKeyDictionary[Any, Location] = WeakKeyDictionary()
 
     def of(self, *tree: Any) -> Location:
-        found = [self._known.get(x.untyped_storage(), Location.UNKNOWN) for x in tensors_in(tree)]
+        found = [self._known.get(storage, Location.UNKNOWN) for storage in _storages(tree)]
         return max(found, default=Location.HOST)
 
     def mark(self, location: Location, *tree: Any) -> None:
-        self._known.update({tensor.untyped_storage(): location for tensor in tensors_in(tree)})
+        self._known.update(dict.fromkeys(_storages(tree), location))
 
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
@@ -114,3 +114,8 @@ class LocationTracker(TorchFunctionMode):
         result = torch.empty_like(converted)
         self.mark(Location.DEVICE, result)
         return result.copy_(source, non_blocking=non_blocking)
+
+
+def _storages(tree: Any) -> list[torch.UntypedStorage]:
+    """Inside `vmap`, a tensor is a wrapper with no storage of its own."""
+    return [torch.func.debug_unwrap(tensor).untyped_storage() for tensor in tensors_in(tree)]

@@ -4,7 +4,6 @@ import importlib.util
 import json
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,7 +20,7 @@ from harness.core.platform import Platform, choose
 from harness.emulation.memory.checker import Checker, Order
 from harness.runtime.far_rows import allocate
 from harness.runtime.graphs import graph_for
-from harness.runtime.traffic import Traffic
+from harness.runtime.new_memory import new_memory
 
 CALLS, TENSORS = "calls.json", "tensors.safetensors"
 RIGHT, WRONG, UNDECIDED = 0, 1, 3
@@ -132,10 +131,9 @@ class Player:
         written = [name for name, at in call["tensors"].items() if at["written"]]
         orders = {int(launch): Order(order) for launch, order in call["orders"].items()}
         checker = Checker(tensors, written, poison=call["poison"], orders=orders)
-        poisoning = Traffic(tensors, call["poison"]).watching() if call["poison"] else nullcontext()
         if call["how"] == "warm_up":
             self.graph = graph_for(self.platform)
-        with checker.watching(), poisoning:
+        with checker.watching(), new_memory(call["poison"], self.platform.emulated):
             if call["how"] == "eager":
                 work()
             elif call["how"] == "replay":

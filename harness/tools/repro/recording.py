@@ -117,7 +117,7 @@ class RecordingSession(Session):
         values = {k: x for k, x in step.problem.args.items() if isinstance(x, Scalar)}
         facts: dict[str, Any] = {"how": launch.how, "when": launch.when, "orders": launch.orders}
         facts |= {"poison": self.case.poison, "buffers": sizes, "tensors": arguments}
-        unchanged = Call(step, memory, Checker({}), Traffic({}, None))
+        unchanged = Call(step, memory, Checker({}), Traffic({}))
         return RecordedCall(facts | {"values": values}, tensors, unchanged)
 
 
