@@ -167,7 +167,6 @@ ZEROS_ARE_LISTED = {
     "rocm": {
         ("vllm", "sparse_attention", "lens=3,indices:feature-gaps,poison=inf"),
         ("sglang", "sparse_attention", "lens=3+1+2,high=cache"),
-        ("sglang", "kda_recurrent", "lens=3+1+2,cu_seqlens:row-gaps"),
     },
     "cuda": set(),
     "npu": set(),
