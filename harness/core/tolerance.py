@@ -164,7 +164,7 @@ def expect(
             bound = _bound_of_log(value, baseline[name], mask, argument, operands)
         else:
             error = _rounding_error(value, baseline[name], mask, argument, precision)
-            if op.is_users and (fills := _mask_fills(value, mask)).any():
+            if op.is_users and (fills := mask_fills(value, mask)).any():
                 rest = _rounding_error(value, baseline[name], mask & ~fills, argument, precision)
                 error = error.where(fills, rest)
             bound = (MATRIX_MARGIN if op.matrix_units else MARGIN) * error
@@ -215,7 +215,7 @@ def _oracle(op: Op, args: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, 
     return oracle, moves
 
 
-def _mask_fills(value: Tensor, defined: Tensor) -> Tensor:
+def mask_fills(value: Tensor, defined: Tensor) -> Tensor:
     """Values such as -1e4 that stand for -inf, and must not widen the bound of their rows."""
     is_low = (value < MASK_FILL) & defined
     others = value.abs().where(defined & ~is_low & value.isfinite(), 0).amax(-1, keepdim=True)

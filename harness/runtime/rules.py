@@ -10,7 +10,7 @@ from harness.core.errors import BadInput, Inconclusive
 from harness.core.findings import Finding, finding
 from harness.core.op import Role, Verdict
 from harness.core.placement import bits
-from harness.core.tolerance import Choice, Expected
+from harness.core.tolerance import Choice, Expected, mask_fills
 from harness.emulation.memory.views import View
 from harness.runtime.call import Call
 
@@ -30,7 +30,7 @@ def wrong_values(call: Call) -> Iterator[Finding]:
         for wrong in _by_fault(expected, error > 1):
             worst = _index(error.where(wrong, 0).argmax(), error)
             unwritten = not _changed(before[name], after[name])[wrong].any()
-            symptom = "unwritten" if unwritten else _symptom(expected, after[name], wrong, worst)
+            symptom = "unwritten" if unwritten else _symptom(call, name, wrong, worst)
             yield finding(
                 f"value/{symptom}",
                 name,
@@ -123,9 +123,9 @@ def _by_fault(expected: Verdict, wrong: Tensor) -> Iterator[Tensor]:
             wrong = wrong & ~fault
 
 
-def _symptom(expected: Verdict, got: Tensor, wrong: Tensor, worst: tuple[int, ...]) -> str:
+def _symptom(call: Call, name: str, wrong: Tensor, worst: tuple[int, ...]) -> str:
     """What all the wrong elements have in common, if anything."""
-    values = got.double()[wrong]
+    expected, values = call.expected[name], call.after.views()[name].double()[wrong]
     if values.isnan().all():
         return "nan"
     if isinstance(expected, Choice):
@@ -136,7 +136,11 @@ def _symptom(expected: Verdict, got: Tensor, wrong: Tensor, worst: tuple[int, ..
         return "zero"
     assert isinstance(expected, Expected)
     right = expected.as_stored.nan_to_num(0, 0, 0)
-    near = NEAR * right.abs().amax(-1, keepdim=True).expand_as(right)[wrong]
+    # Poison, or a value that stands for -inf, would make any error look small.
+    is_real = call.compared(name)
+    if call.op.is_users:
+        is_real = is_real & ~mask_fills(right, is_real)
+    near = NEAR * right.abs().where(is_real, 0).amax(-1, keepdim=True).expand_as(right)[wrong]
     return "inexact" if ((values - right[wrong]).abs() <= near).all() else "wrong"
 
 

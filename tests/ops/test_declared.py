@@ -263,3 +263,13 @@ def test_a_reference_that_disagrees_with_its_declaration():
             Backend("test").implements(declared)
     with pytest.raises(BadInput, match="'copy' is not an operation"):
         Backend("test").implements(copy)
+
+
+def test_a_mask_fill_beside_a_wrong_value_does_not_make_it_inexact():
+    @operation(x=In(ROWS), out=Out(ROWS), sizes=SIZES)
+    def masked(x, out):
+        out.copy_(x.masked_fill(torch.arange(x.shape[1]) > 5, -1e4))
+
+    with pytest.raises(Failure) as failure:
+        judge(masked, lambda x, out: masked(-x, out), "dtype=f32")
+    assert [found.symptom for found in failure.value.findings] == ["wrong"]

@@ -18,6 +18,7 @@ from harness.runtime.op_subject import OpSubject
 from harness.runtime.rules import stray_changes, wrong_values
 from reference import kernels
 from reference.kernels import paged
+from reference.kernels.conv import HISTORY
 
 
 def judge(op, function, case, platform="cpu", **declarations):
@@ -52,6 +53,17 @@ def test_the_bound_lies_between_these_relative_errors(op, dtype, allowed, caught
     judge(op, then(op, lambda out, **_: out.mul_(1 + allowed)), f"dtype={dtype}")
     with pytest.raises(Failure, match=r"out\["):
         judge(op, then(op, lambda out, **_: out.mul_(1 + caught)), f"dtype={dtype}")
+
+
+@pytest.mark.parametrize(("factor", "symptom"), [(1.001, "inexact"), (-1, "wrong")])
+def test_poison_beside_a_wrong_value_does_not_make_it_inexact(factor, symptom):
+    def scale(state, state_indices, **_):
+        state[state_indices[0], :, :HISTORY] *= factor
+
+    case = "lens=11,channels=5,dtype=f32,poison=huge"
+    with pytest.raises(Failure) as failure:
+        judge("causal_conv_prefill", then("causal_conv_prefill", scale), case)
+    assert [found.symptom for found in failure.value.findings] == [symptom]
 
 
 def test_one_bad_element_among_many_is_found_and_placed():
