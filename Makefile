@@ -76,7 +76,7 @@ compiled-soak: vendors
 	$(COMPILED) --backend triton --arch sm_80 --check values
 	$(COMPILED) --backend triton --level full --check values
 	$(COMPILED) $(ADAPTERS:%=--backend %) $(CUDA_ADAPTERS:%=--backend %)
-	$(COMPILED) --engine vllm
+	set -e; for engine in vllm sglang; do $(COMPILED) --engine $$engine; done
 	$(BIN)/python -m benchmarks.vllm_tests
 
 soak: vendors

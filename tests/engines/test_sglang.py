@@ -62,6 +62,15 @@ def test_its_graphs_serve_a_batch_that_is_padded(serve):
     assert "graph replay" in str(result)
 
 
+@needs_sglang
+@pytest.mark.vendor
+@pytest.mark.soak
+def test_it_serves_the_widened_pair_with_its_triton_kernels_compiled(serve):
+    result = serve("cuda", "serving", "pair=kimi,new=8", "--compiled")
+    assert result["status"] == "pass", result["message"]
+    assert "apply_rope_inplace" in str(result)
+
+
 def test_a_compiled_operator_with_no_replacement_is_an_error_that_names_it(monkeypatch):
     for file in ("operators", "deepseek_operators"):
         monkeypatch.setitem(sys.modules, f"harness.engines.sglang.{file}", ModuleType(file))

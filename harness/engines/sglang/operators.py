@@ -28,6 +28,13 @@ rotary_embedding = replacement(shared.rotary_embedding)
 
 
 @replacement
+def apply_rope_inplace(
+    q: Tensor, k: Tensor, table: Tensor, positions: Tensor, *, is_neox: bool, rope_dim: int = 0
+) -> None:
+    shared.rotary_embedding(positions, q, k, rope_dim or table.shape[1], table, is_neox)
+
+
+@replacement
 def silu_and_mul(x: Tensor, out: Tensor) -> None:
     shared.silu_and_mul(out, x)
 

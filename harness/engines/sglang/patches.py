@@ -57,6 +57,12 @@ def apply(platform: Platform) -> None:
         _leave_out_nvidias_libraries()
     else:
         _run_deepseek_without_aiter()
+    if platform.compiled:  # Only the widened heads reach this one.
+        patch(
+            "sglang.kernels.ops.attention.rope:apply_rope_inplace",
+            operator("fused_rope", "apply_rope_inplace"),
+            "it is compiled, with its style of rotation as a template argument",
+        )
 
 
 def _leave_out_nvidias_libraries() -> None:
