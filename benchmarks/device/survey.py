@@ -70,7 +70,8 @@ def _machine(options: Namespace) -> Survey:
 
 
 def _load(spec: str, options: Namespace) -> Candidate:
-    from harness.backends.loader import BUILT_IN, Unavailable, load
+    from harness.backends.loader import BUILT_IN, load
+    from harness.core.errors import Unavailable
     from harness.core.platform import choose
     from harness.judging.check import load_check
     from harness.judging.job import jobs_of

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from harness import emulation
-from harness.core.errors import BadInput
+from harness.core.errors import BadInput, OtherPlatform
 from harness.emulation.building import built, contents
 from harness.emulation.cuda_host import ffi, nvcc
 from harness.runtime.backend import Backend
@@ -87,7 +87,7 @@ def _chip() -> tuple[str, bool]:
     if platform == "cuda":
         return arch, True
     if platform or not torch.cuda.is_available() or torch.version.hip:
-        raise BadInput(
+        raise OtherPlatform(
             "CUDA code runs only on NVIDIA's chips, real or emulated. Add --platform cuda."
         )
     return "sm_{}{}".format(*torch.cuda.get_device_capability()), False

@@ -5,13 +5,14 @@ import importlib.metadata
 import importlib.util
 import sys
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
 
 from harness.backends.clashes import refuse_clashes
 from harness.core.chips import PLATFORMS
-from harness.core.errors import BadInput, require_one_of
+from harness.core.errors import BadInput, OtherPlatform, Unavailable, require_one_of
 from harness.core.frames import describe
 from harness.ops import OPS
 from harness.runtime.backend import Backend
@@ -84,17 +85,6 @@ BUILT_IN = {
 }
 
 
-class Unavailable(BadInput):
-    """A backend exists, but cannot run here."""
-
-
-class OtherPlatform(Unavailable):
-    def __init__(self, name: str, platforms: list[str]) -> None:
-        super().__init__(
-            f"backend {name!r} is for {' and '.join(platforms)}. Add --platform {platforms[-1]}."
-        )
-
-
 @dataclass(frozen=True)
 class Loaded:
     backend: Backend
@@ -144,8 +134,7 @@ def load(spec: str, platform: str) -> Loaded:
     backend._settings.update(settings)
     if not backend.implementations:
         raise BadInput(f'backend {spec} implements nothing. Add @backend.implements("...").')
-    if platform not in backend.platforms:
-        raise OtherPlatform(backend.name, sorted(backend.platforms))
+    _require_platform(backend.name, platform, sorted(backend.platforms))
     if backend.known_failures is None:
         return Loaded(backend, spec)
     folder = Path(module.__file__ or ".").parent
@@ -156,8 +145,7 @@ def _require_available(name: str, platform: str) -> None:
     for module, remedy in BUILT_IN[name].needs.items():
         if importlib.util.find_spec(module) is None:
             raise Unavailable(f"backend {name!r} needs {module}, which is missing. Run `{remedy}`.")
-    if platform not in BUILT_IN[name].platforms:
-        raise OtherPlatform(name, list(BUILT_IN[name].platforms))
+    _require_platform(name, platform, BUILT_IN[name].platforms)
     if platform in BUILT_IN[name].needs_device_on:
         from harness.backends.vendor import EMULATED  # late, since it imports Triton
 
@@ -165,6 +153,13 @@ def _require_available(name: str, platform: str) -> None:
             raise Unavailable(
                 f"backend {name!r} is compiled code, which cannot be emulated on {platform}."
             )
+
+
+def _require_platform(name: str, platform: str, platforms: Sequence[str]) -> None:
+    if platform not in platforms:
+        raise OtherPlatform(
+            f"backend {name!r} is for {' and '.join(platforms)}. Add --platform {platforms[-1]}."
+        )
 
 
 def _import_module(name: str) -> ModuleType:

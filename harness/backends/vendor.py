@@ -14,8 +14,9 @@ from unittest.mock import patch
 import torch
 import triton
 
+from harness import emulation
 from harness.backends.import_stubs import ImportStubs
-from harness.core.errors import BadInput
+from harness.core.errors import BadInput, OtherPlatform
 from harness.emulation.graphs.locations import devices_as_gpu
 from harness.emulation.triton.driver import EmulatedDriver
 
@@ -28,6 +29,9 @@ SM: int = ARCH if isinstance(ARCH, int) else 0  # NVIDIA's compute capability
 
 
 def chip() -> Any:
+    platform, _ = emulation.emulated_chip() or ("", "")
+    if platform not in ("cuda", "rocm") and not torch.cuda.is_available():
+        raise OtherPlatform("its kernels are for cuda and rocm. Add --platform rocm.")
     return torch.cuda.get_device_properties(0)
 
 

@@ -8,6 +8,14 @@ class BadInput(Exception):
     """Something that the user gave is wrong. The message says what to do about it."""
 
 
+class Unavailable(BadInput):
+    """A backend exists, but cannot run here."""
+
+
+class OtherPlatform(Unavailable):
+    """A backend is for another platform, so a run that has others leaves it out."""
+
+
 class Unsupported(Exception):
     """Raised by a backend to decline a shape or a type, with the reason."""
 

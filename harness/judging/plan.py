@@ -8,16 +8,9 @@ from dataclasses import dataclass, replace
 
 from harness import emulation
 from harness.backends.known_failures import Entry, read_known_failures
-from harness.backends.loader import (
-    BUILT_IN,
-    Loaded,
-    OtherPlatform,
-    Unavailable,
-    default_backends,
-    load,
-)
+from harness.backends.loader import BUILT_IN, Loaded, default_backends, load
 from harness.core.case import Case
-from harness.core.errors import BadInput, require_one_of
+from harness.core.errors import BadInput, OtherPlatform, Unavailable, require_one_of
 from harness.core.op import Contract
 from harness.core.platform import Platform, choose
 from harness.core.suites import CHECKS, TIMED

@@ -72,6 +72,18 @@ def test_each_kernel_passes_and_a_fault_in_it_does_not(platform, shell, tmp_path
 
 
 @pytest.mark.vendor
+def test_a_file_that_cannot_be_imported_for_another_platform_is_left_out(shell):
+    files = *FOLDER.glob("more_*.py"), ROOT / "examples/my_kernel.cu"
+    backends = [f"--backend={backend}" for backend in ("torch", *files)]
+    options = "--platform=npu", "--emulate", "--op=gated_norm", "--check=values", "-n0"
+    done = shell("harness", "run", *options, *backends)
+    assert done.code == 0, done.output
+    assert {result["backend"] for result in done.results} == {"torch"}
+    assert done.output.count("its kernels are for cuda and rocm") == 2
+    assert "runs only on NVIDIA" in done.output
+
+
+@pytest.mark.vendor
 def test_a_vendors_kernel_in_a_plain_script(shell, tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
     done = shell("python", "script.py")
